@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.22)
+project(anyverbs VERSION 0.1.0 LANGUAGES C)
+
+set(ANYVERBS_VERSION "${PROJECT_VERSION}" CACHE STRING "The package version that this build reports")
+set(ANYVERBS_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
+option(ANYVERBS_LTO "Optimise across files" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Werror -Wstrict-prototypes -Wmissing-prototypes -Wshadow -Wvla)
+if(ANYVERBS_SANITIZE)
+  add_compile_options(-fsanitize=${ANYVERBS_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${ANYVERBS_SANITIZE})
+endif()
+
+find_package(PkgConfig REQUIRED)
+include(CTest)
+include(cmake/Parts.cmake)
+
+configure_file(src/util/version.h.in generated/util/version.h)
+include_directories(src include ${PROJECT_BINARY_DIR}/generated)
+
+add_each_subdirectory(src)
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,44 @@
+# The build tree has the installed layout, so build/bin/anyverbs works in place.
+set(ANYVERBS_BIN_DIR ${PROJECT_BINARY_DIR}/bin)
+# Holds the libraries that carry rdma-core's names, and the service. It is on no search path.
+set(ANYVERBS_PRIVATE_DIR ${PROJECT_BINARY_DIR}/lib/anyverbs)
+
+# Adds every folder under `parent` that has a CMakeLists.txt.
+function(add_each_subdirectory parent)
+  file(GLOB lists CONFIGURE_DEPENDS ${parent}/*/CMakeLists.txt)
+  foreach(list IN LISTS lists)
+    get_filename_component(folder ${list} DIRECTORY)
+    add_subdirectory(${folder})
+  endforeach()
+endfunction()
+
+# add_part(NAME [USES...]): this folder's sources as the internal archive NAME.
+function(add_part name)
+  file(GLOB sources CONFIGURE_DEPENDS *.c)
+  add_library(${name} STATIC ${sources})
+  target_link_libraries(${name} PUBLIC ${ARGN})
+  if(ANYVERBS_LTO AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+    # Fat objects let tests link the same archive without paying for link-time optimisation.
+    target_compile_options(${name} PRIVATE -flto=auto -ffat-lto-objects)
+    target_link_options(${name} INTERFACE
+      $<IF:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,SHARED_LIBRARY>,-flto=auto,-fno-lto>)
+  endif()
+endfunction()
+
+# add_abi_library(TARGET SONAME libibverbs.so.1 MAP verbs.map PART verbs): a library that stands in
+# for one of rdma-core's. It holds the whole of the archive PART and exports what MAP lists; MAP may
+# name @ANYVERBS_PRIVATE_VERSION@.
+string(MAKE_C_IDENTIFIER "ANYVERBS_PRIVATE_${ANYVERBS_VERSION}" ANYVERBS_PRIVATE_VERSION)
+function(add_abi_library target)
+  cmake_parse_arguments(ARG "" "SONAME;MAP;PART" "" ${ARGN})
+  configure_file(${ARG_MAP} ${target}.map @ONLY)
+  set(map ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
+  add_library(${target} SHARED $<TARGET_OBJECTS:${ARG_PART}>)
+  target_link_libraries(${target} PRIVATE ${ARG_PART})
+  target_link_options(${target} PRIVATE
+    LINKER:--version-script=${map} LINKER:-Bsymbolic-functions LINKER:-z,nodelete LINKER:--as-needed)
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${ARG_SONAME} PREFIX "" SUFFIX "" LINK_DEPENDS ${map}
+    LIBRARY_OUTPUT_DIRECTORY ${ANYVERBS_PRIVATE_DIR}
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
+endfunction()

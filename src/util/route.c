@@ -1,0 +1,29 @@
+#include "util/route.h"
+
+#include <arpa/inet.h>
+
+bool gid_from_address(union ibv_gid *gid, const struct sockaddr *address)
+{
+	switch (address->sa_family) {
+	case AF_INET:
+		*gid = (union ibv_gid){ .raw = { [10] = 0xff, [11] = 0xff } };
+		memcpy(&gid->raw[12], &((const struct sockaddr_in *)address)->sin_addr, 4);
+		return true;
+	case AF_INET6:
+		memcpy(gid, &((const struct sockaddr_in6 *)address)->sin6_addr, sizeof(*gid));
+		return true;
+	default:
+		return false;
+	}
+}
+
+struct gid_text gid_format(const union ibv_gid *gid)
+{
+	struct gid_text result;
+
+	if (gid_is_ipv4(gid))
+		inet_ntop(AF_INET, &gid->raw[12], result.text, sizeof(result.text));
+	else
+		inet_ntop(AF_INET6, gid, result.text, sizeof(result.text));
+	return result;
+}

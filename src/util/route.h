@@ -1,0 +1,48 @@
+/* The addressing of a packet: what an address vector puts in its LRH and GRH, or its IP header. */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "util/compiler.h"
+
+struct route {
+	union ibv_gid sgid, dgid; /* an IPv4 address is held in its IPv6-mapped form */
+	uint32_t flow_label;
+	uint16_t slid, dlid;
+	uint8_t sl, traffic_class, hop_limit;
+	uint8_t is_global;
+};
+
+static inline bool gid_equal(const union ibv_gid *a, const union ibv_gid *b)
+{
+	return memcmp(a, b, sizeof(*a)) == 0;
+}
+
+static inline bool gid_is_zero(const union ibv_gid *gid)
+{
+	return !gid->global.subnet_prefix && !gid->global.interface_id;
+}
+
+static inline bool gid_is_ipv4(const union ibv_gid *gid)
+{
+	static const uint8_t prefix[12] = { [10] = 0xff, [11] = 0xff };
+
+	return memcmp(gid->raw, prefix, sizeof(prefix)) == 0;
+}
+
+static inline bool gid_is_multicast(const union ibv_gid *gid)
+{
+	return gid->raw[0] == 0xff || (gid_is_ipv4(gid) && gid->raw[12] >> 4 == 0xe);
+}
+
+struct sockaddr;
+
+/* Returns false unless `address` is IPv4 or IPv6. */
+bool gid_from_address(union ibv_gid *gid, const struct sockaddr *address);
+
+struct gid_text {
+	char text[46];
+};
+
+/* An IPv4 GID reads as a dotted address, any other as IPv6. */
+struct gid_text gid_format(const union ibv_gid *gid);

@@ -1,0 +1,39 @@
+/*
+ * The options of `anyverbs run`. Each travels as an ANYVERBS_* variable, and one table serves the
+ * command, which sets the variables, and the libraries, which read them.
+ */
+#pragma once
+
+#include "util/compiler.h"
+
+enum device_kind {
+	DEVICE_ROCE,
+	DEVICE_IB,
+};
+
+enum verbosity {
+	VERBOSITY_QUIET = -1,
+	VERBOSITY_NORMAL,
+	VERBOSITY_VERBOSE,
+};
+
+struct settings {
+	enum device_kind device;
+	enum verbosity verbosity;
+	char problem[256]; /* empty, or what is wrong with a variable */
+};
+
+struct setting {
+	const char *option;   /* without the dashes */
+	const char *variable; /* ANYVERBS_* */
+	const char *argument; /* its name in --help; NULL for a flag, whose variable is 1 or 0 */
+	const char *help;
+	/* Returns NULL, or what a valid value looks like. */
+	const char *(*parse)(struct settings *settings, const char *value);
+};
+
+/* Ends with a zeroed entry. */
+extern const struct setting setting_table[];
+
+/* This process's settings, read from the environment on first use. */
+const struct settings *settings(void);
