@@ -1,0 +1,6 @@
+# Every library linked here is loaded by each `anyverbs run`, which may add only 5 ms.
+add_part(cli util)
+
+add_executable(anyverbs $<TARGET_OBJECTS:cli>)
+target_link_libraries(anyverbs PRIVATE cli)
+set_target_properties(anyverbs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${ANYVERBS_BIN_DIR})
