@@ -25,6 +25,14 @@ function(add_part name)
   endif()
 endfunction()
 
+# add_private_library(TARGET SONAME SOURCES...): a shared library in the private folder.
+function(add_private_library target soname)
+  add_library(${target} SHARED ${ARGN})
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${soname} PREFIX "" SUFFIX "" LIBRARY_OUTPUT_DIRECTORY ${ANYVERBS_PRIVATE_DIR}
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
+endfunction()
+
 # add_abi_library(TARGET SONAME libibverbs.so.1 MAP verbs.map PART verbs): a library that stands in
 # for one of rdma-core's. It holds the whole of the archive PART and exports what MAP lists; MAP may
 # name @ANYVERBS_PRIVATE_VERSION@.
@@ -33,12 +41,9 @@ function(add_abi_library target)
   cmake_parse_arguments(ARG "" "SONAME;MAP;PART" "" ${ARGN})
   configure_file(${ARG_MAP} ${target}.map @ONLY)
   set(map ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
-  add_library(${target} SHARED $<TARGET_OBJECTS:${ARG_PART}>)
+  add_private_library(${target} ${ARG_SONAME} $<TARGET_OBJECTS:${ARG_PART}>)
   target_link_libraries(${target} PRIVATE ${ARG_PART})
   target_link_options(${target} PRIVATE
     LINKER:--version-script=${map} LINKER:-Bsymbolic-functions LINKER:-z,nodelete LINKER:--as-needed)
-  set_target_properties(${target} PROPERTIES
-    OUTPUT_NAME ${ARG_SONAME} PREFIX "" SUFFIX "" LINK_DEPENDS ${map}
-    LIBRARY_OUTPUT_DIRECTORY ${ANYVERBS_PRIVATE_DIR}
-    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${map})
 endfunction()
