@@ -1,0 +1,47 @@
+# The everyday commands. CMake does the building.
+
+BUILD ?= build
+PREFIX ?= /usr/local
+# Another compiler's new warning must not stop a user's build; CI turns this on.
+WERROR ?= OFF
+# `make test TESTS=cli` runs the tests whose names match.
+TESTS ?= .
+
+CONFIGURE = cmake -G Ninja -S . -B $(BUILD) --log-level=WARNING -DANYVERBS_WERROR=$(WERROR)
+CTEST = ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
+
+.PHONY: all dependencies demo configure-tests build-tests test lint bench clean
+.NOTPARALLEL:
+
+all:
+	@test -f $(BUILD)/build.ninja || $(CONFIGURE) -DBUILD_TESTING=OFF
+	@cmake --build $(BUILD)
+
+dependencies:
+	@scripts/install-packages build
+
+demo:
+	@scripts/install-packages build demo
+	@$(MAKE) --no-print-directory all
+	@scripts/demo $(BUILD)/bin/anyverbs
+
+configure-tests:
+	@scripts/install-packages build demo test
+	@$(CONFIGURE) -DBUILD_TESTING=ON
+
+build-tests: configure-tests
+	@cmake --build $(BUILD)
+
+# A test with a label belongs to a target of its own.
+test: build-tests
+	$(CTEST) --tests-regex '$(TESTS)' --label-exclude .
+
+lint: configure-tests
+	@scripts/install-packages lint
+	@scripts/lint $(BUILD)
+
+bench: build-tests
+	bench/run $(BUILD)
+
+clean:
+	rm -rf $(BUILD)
