@@ -1,0 +1,6 @@
+add_part(service control util)
+
+# The archive holds main() too; a test that has its own does not pull that in.
+add_executable(anyverbs-service $<TARGET_OBJECTS:service>)
+target_link_libraries(anyverbs-service PRIVATE service)
+set_target_properties(anyverbs-service PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${ANYVERBS_PRIVATE_DIR})

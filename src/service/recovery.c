@@ -1,0 +1,103 @@
+/*
+ * Taking over from a service that was killed. Until its clients have restated what they hold, we
+ * would give their ports away and refuse connections to their listeners, so new requests wait.
+ *
+ * Each client listens on a member socket. We connect to them all, and a connection ends when its
+ * client has restated everything, or has died.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "service/core.h"
+#include "util/local.h"
+
+/* A client that is stopped in a debugger holds up the others for no longer than this. */
+#define PATIENCE SECOND
+
+static size_t awaited;
+
+static void stop_holding(struct alarm *alarm)
+{
+	alarm_set(alarm, NEVER);
+	client_resume_all();
+}
+
+static struct alarm patience = { .ring = stop_holding };
+
+bool recovery_is_pending(void)
+{
+	return awaited;
+}
+
+bool recovery_holds_requests(void)
+{
+	return timer_is_running(&patience.timer);
+}
+
+static void finish(void)
+{
+	stop_holding(&patience);
+	for (int family = 0; family < FAMILY_COUNT; family++)
+		if (service_families[family] && service_families[family]->recovered)
+			service_families[family]->recovered();
+}
+
+static void member_settled(struct watch *watch, UNUSED uint32_t events)
+{
+	watch_end(service_epoll, watch);
+	free(watch);
+	if (--awaited == 0)
+		finish();
+	loop_release();
+}
+
+static void await_member(const char *name)
+{
+	struct watch *watch = malloc(sizeof(*watch));
+	pid_t pid;
+
+	if (!watch)
+		return;
+	*watch = (struct watch){ local_connect(name, &pid), member_settled };
+	if (watch->descriptor < 0 || watch_start(service_epoll, watch)) {
+		free(watch);
+		return;
+	}
+	awaited++;
+	loop_hold();
+}
+
+/* The list is read whole before any connection is made, since each would add a line to it. */
+static void find_members(void)
+{
+	FILE *sockets = fopen("/proc/net/unix", "re");
+	char *list = NULL, *rest, prefix[64];
+	size_t room = 0;
+
+	if (!sockets)
+		return;
+
+	size_t length = (size_t)snprintf(prefix, sizeof(prefix),
+					 " @anyverbs/%u/" CONTROL_MEMBER_PREFIX, geteuid());
+
+	rest = getdelim(&list, &room, '\0', sockets) > 0 ? list : NULL;
+	while (rest) {
+		const char *found = strstr(strsep(&rest, "\n"), prefix);
+
+		if (found)
+			await_member(found + length - strlen(CONTROL_MEMBER_PREFIX));
+	}
+	free(list);
+	fclose(sockets);
+}
+
+void recovery_start(void)
+{
+	find_members();
+	if (awaited)
+		alarm_set(&patience, clock_now() + PATIENCE);
+	else
+		finish();
+}
