@@ -10,7 +10,7 @@ TESTS ?= .
 CONFIGURE = cmake -G Ninja -S . -B $(BUILD) --log-level=WARNING -DANYVERBS_WERROR=$(WERROR)
 CTEST = ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
 
-.PHONY: all dependencies demo configure-tests build-tests test lint bench clean
+.PHONY: all dependencies install package demo configure-tests build-tests test lint bench clean
 .NOTPARALLEL:
 
 all:
@@ -20,13 +20,22 @@ all:
 dependencies:
 	@scripts/install-packages build
 
+install: all
+	@cmake --install $(BUILD) --prefix "$(PREFIX:~/%=$(HOME)/%)" >/dev/null
+	@echo 'Installed $(DESTDIR)$(PREFIX)/bin/anyverbs'
+
+package:
+	@scripts/install-packages build package
+	@$(MAKE) --no-print-directory all
+	@cpack --config $(BUILD)/CPackConfig.cmake -B $(BUILD)/packages
+
 demo:
 	@scripts/install-packages build demo
 	@$(MAKE) --no-print-directory all
 	@scripts/demo $(BUILD)/bin/anyverbs
 
 configure-tests:
-	@scripts/install-packages build demo test
+	@scripts/install-packages build demo package test
 	@$(CONFIGURE) -DBUILD_TESTING=ON
 
 build-tests: configure-tests

@@ -25,12 +25,21 @@ function(add_part name)
   endif()
 endfunction()
 
+# add_private_link(NAME FILE): another name for a file of the private folder.
+function(add_private_link name file)
+  file(MAKE_DIRECTORY ${ANYVERBS_PRIVATE_DIR})
+  file(CREATE_LINK ${file} ${ANYVERBS_PRIVATE_DIR}/${name} SYMBOLIC)
+  install(FILES ${ANYVERBS_PRIVATE_DIR}/${name} DESTINATION lib/anyverbs)
+endfunction()
+
 # add_private_library(TARGET SONAME SOURCES...): a shared library in the private folder.
 function(add_private_library target soname)
   add_library(${target} SHARED ${ARGN})
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME ${soname} PREFIX "" SUFFIX "" LIBRARY_OUTPUT_DIRECTORY ${ANYVERBS_PRIVATE_DIR}
     BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN")
+  # For a folder that LD_PRELOAD cannot name: see src/cli/environment.c.
+  add_private_link(own-${soname} ${soname})
 endfunction()
 
 # add_abi_library(TARGET SONAME libibverbs.so.1 MAP verbs.map PART verbs): a library that stands in

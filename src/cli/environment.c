@@ -63,22 +63,32 @@ static void list_add(const char *variable, const char *item, enum end end)
 	free(list);
 }
 
+static void preload(const char *folder, const char *library)
+{
+	char *path = text_format("%s/%s", folder, library);
+	/*
+	 * A space would split an entry of LD_PRELOAD, but not one of LD_LIBRARY_PATH. So the loader
+	 * is left to search, for a link whose name no folder in an RPATH has.
+	 */
+	char *link = strchr(folder, ' ') ? text_format("own-%s", library) : NULL;
+
+	/* Behind the user's own, which may wrap verbs or be a sanitizer's runtime. */
+	if (access(path, R_OK) == 0)
+		list_add("LD_PRELOAD", link ? link : path, BACK);
+	free(link);
+	free(path);
+}
+
 void environment_enter(void)
 {
 	const char *folder = environment_private_folder();
 
-	if (strpbrk(folder, " :;"))
-		die("the dynamic loader cannot use \"%s\", which has a space, colon or semicolon "
-		    "in its name; move anyverbs to another folder",
+	if (strpbrk(folder, ":;"))
+		die("the dynamic loader cannot use \"%s\", which has a colon or semicolon in its "
+		    "name; move anyverbs to another folder",
 		    folder);
-	for (size_t i = 0; i < ARRAY_SIZE(libraries); i++) {
-		char *path = text_format("%s/%s", folder, libraries[i]);
-
-		/* Behind the user's own, which may wrap verbs or be a sanitizer's runtime. */
-		if (access(path, R_OK) == 0)
-			list_add("LD_PRELOAD", path, BACK);
-		free(path);
-	}
+	for (size_t i = 0; i < ARRAY_SIZE(libraries); i++)
+		preload(folder, libraries[i]);
 	list_add("LD_LIBRARY_PATH", folder, FRONT);
 	/* AddressSanitizer aborts if any library is loaded before it. */
 	list_add("ASAN_OPTIONS", "verify_asan_link_order=0", FRONT);

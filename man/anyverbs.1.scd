@@ -1,0 +1,81 @@
+anyverbs(1)
+
+# NAME
+
+anyverbs - RDMA for unmodified programs, with no card, kernel module or root
+
+# SYNOPSIS
+
+*anyverbs run* [_option_...] [--] _command_ [_argument_...]++
+*anyverbs env* [_option_...]++
+*anyverbs devices* [_option_...]
+
+# DESCRIPTION
+
+anyverbs is the Linux RDMA stack as an ordinary program. A program started
+through it finds one RDMA device, and reaches the same user's other programs in
+the same network namespace through shared memory. Other programs, and the
+system's rdma-core, are not affected.
+
+# COMMANDS
+
+*run*
+	Set up the environment and become _command_, which keeps the process ID,
+	the signals and the exit status. Whatever _command_ starts has the device
+	too.
+
+*env*
+	Print the same settings as commands for a POSIX shell.
+
+*devices*
+	Describe each kind of device, or the one that *--device* names: its port,
+	its addresses and its main limits.
+
+Every command takes *--help*.
+
+# OPTIONS
+
+Each option sets the variable named after it, which may be set directly instead.
+A flag's variable is 1 or 0.
+
+*--device* _kind_, ANYVERBS_DEVICE
+	*roce* (the default) gives any_roce0, which is addressed by GID like a
+	RoCEv2 card. *ib* gives any_ib0, which has LIDs, SLs and partitions.
+
+*--verbose*, ANYVERBS_VERBOSE
+	Say why each refused call was refused.
+
+# ENVIRONMENT
+
+*run* adds its libraries to LD_PRELOAD, their folder to LD_LIBRARY_PATH, and
+verify_asan_link_order=0 to ASAN_OPTIONS. A program that is linked statically,
+is set-user-ID or is started with an emptied environment does not get the device.
+
+# FILES
+
+_/sys/class/infiniband_, _/dev/infiniband_
+	Programs under *run* see the device here. Nothing is mounted or written.
+
+# EXIT STATUS
+
+*run* exits as _command_ does, with 127 if there is no such command and 126 if it
+cannot be run. A wrong option gives 64, and any other failure 1.
+
+# EXAMPLES
+
+Measure bandwidth between two processes:
+
+```
+anyverbs run ib_write_bw &
+anyverbs run ib_write_bw localhost
+```
+
+Give the device to every later command of this shell:
+
+```
+eval "$(anyverbs env)"
+```
+
+# SEE ALSO
+
+*ibv_devinfo*(1), *rdma_cm*(7), and the manual in _share/doc/anyverbs_.
