@@ -1,4 +1,4 @@
-add_part(service control util)
+add_part(service link control util)
 
 # The archive holds main() too; a test that has its own does not pull that in.
 add_executable(anyverbs-service $<TARGET_OBJECTS:service>)

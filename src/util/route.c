@@ -2,6 +2,22 @@
 
 #include <arpa/inet.h>
 
+union socket_address gid_to_address(const union ibv_gid *gid, uint16_t port, unsigned interface)
+{
+	union socket_address address = { .ipv6 = { .sin6_port = htons(port) } };
+
+	if (gid_is_ipv4(gid)) {
+		address.ipv4.sin_family = AF_INET;
+		memcpy(&address.ipv4.sin_addr, &gid->raw[12], 4);
+		return address;
+	}
+	address.ipv6.sin6_family = AF_INET6;
+	memcpy(&address.ipv6.sin6_addr, gid, sizeof(*gid));
+	if (IN6_IS_ADDR_LINKLOCAL(&address.ipv6.sin6_addr))
+		address.ipv6.sin6_scope_id = interface;
+	return address;
+}
+
 bool gid_from_address(union ibv_gid *gid, const struct sockaddr *address)
 {
 	switch (address->sa_family) {

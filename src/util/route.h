@@ -2,6 +2,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
+#include <netinet/in.h>
 
 #include "util/compiler.h"
 
@@ -35,7 +36,15 @@ static inline bool gid_is_multicast(const union ibv_gid *gid)
 	return gid->raw[0] == 0xff || (gid_is_ipv4(gid) && gid->raw[12] >> 4 == 0xe);
 }
 
-struct sockaddr;
+/* The port lies at the same place in both families. */
+union socket_address {
+	struct sockaddr_in6 ipv6;
+	struct sockaddr_in ipv4;
+	struct sockaddr any;
+};
+
+/* `port` is in host order. `interface` is the scope of a link-local address. */
+union socket_address gid_to_address(const union ibv_gid *gid, uint16_t port, unsigned interface);
 
 /* Returns false unless `address` is IPv4 or IPv6. */
 bool gid_from_address(union ibv_gid *gid, const struct sockaddr *address);

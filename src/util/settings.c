@@ -35,15 +35,39 @@ static const char *parse_verbose(struct settings *settings, const char *value)
 	return expected;
 }
 
+static const char *parse_network(struct settings *settings, const char *value)
+{
+	if (!*value || strlen(value) >= sizeof(settings->network))
+		return "the name of a network interface, such as eth0";
+	snprintf(settings->network, sizeof(settings->network), "%s", value);
+	return NULL;
+}
+
+static const char *parse_socket_buffer(struct settings *settings, const char *value)
+{
+	char *end;
+	unsigned long bytes = strtoul(value, &end, 10);
+
+	if (*end || bytes < 65536 || bytes > 1 << 29)
+		return "a number of bytes from 65536 to 536870912";
+	settings->socket_buffer = (unsigned)bytes;
+	return NULL;
+}
+
 const struct setting setting_table[] = {
 	{ "device", "ANYVERBS_DEVICE", "KIND", "The device: roce (the default) or ib",
 	  parse_device },
+	{ "network", "ANYVERBS_NETWORK", "IFACE",
+	  "Speak RoCEv2 with other hosts on this interface, trusting all who can reach it",
+	  parse_network },
+	{ "socket-buffer", "ANYVERBS_SOCKET_BUFFER", "BYTES",
+	  "The size to ask for each UDP socket's buffer (4194304)", parse_socket_buffer },
 	{ "verbose", "ANYVERBS_VERBOSE", NULL, "Say why each refused call was refused",
 	  parse_verbose },
 	{ 0 },
 };
 
-static struct settings current;
+static struct settings current = { .socket_buffer = 4 << 20 };
 
 static void read_environment(void)
 {

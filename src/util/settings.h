@@ -20,7 +20,9 @@ enum verbosity {
 struct settings {
 	enum device_kind device;
 	enum verbosity verbosity;
-	char problem[256]; /* empty, or what is wrong with a variable */
+	char network[16];       /* the interface's name; empty while the network is closed */
+	unsigned socket_buffer; /* bytes */
+	char problem[256];      /* empty, or what is wrong with a variable */
 };
 
 struct setting {

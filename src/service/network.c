@@ -1,0 +1,234 @@
+#include "service/network.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+
+#include "control/network.h"
+#include "link/udp.h"
+#include "service/service.h"
+#include "service/socket_group.h"
+
+/* The port outlasts its last user by this much, so that peers hear of their disconnection. */
+#define LINGER SECOND
+#define REOPEN_PAUSE (20 * MILLISECOND)
+#define MAD_SOCKET_BUFFER (4u << 20)
+
+#define GSI_QP 1
+#define GSI_QKEY 0x80010000u
+#define MAD_BYTES 256
+
+struct member {
+	uint32_t seat; /* 0 while it waits for the port */
+};
+
+/* What the members have agreed on. */
+static struct network_join terms;
+static uint32_t device;
+static size_t member_count;
+
+static struct socket_group group;
+static struct udp_link link;
+static struct watch arrivals = { .descriptor = -1 };
+
+static bool arrive(UNUSED struct sink *sink, const struct burst *burst, const void *payload,
+		   const struct route *origin)
+{
+	if (burst->service == SERVICE_UD && burst->dest_qp == GSI_QP && burst->qkey == GSI_QKEY &&
+	    burst->length == MAD_BYTES)
+		(void)payload, (void)origin;
+	return true;
+}
+
+static void ignore_path(UNUSED struct sink *sink, UNUSED struct path *path)
+{
+}
+
+static void drain(UNUSED struct watch *watch, UNUSED uint32_t events)
+{
+	while (udp_link_drain(&link) && link.has_backlog)
+		continue;
+}
+
+unsigned network_interface(void)
+{
+	return group.seat_count ? group.interface : 0;
+}
+
+void network_send_mad(const struct route *route, const void *mad)
+{
+	static uint32_t psn;
+	struct path *path = group.seat_count ? udp_link_path(&link, route, GSI_QP) : NULL;
+	struct burst burst = {
+		.operation = BURST_SEND,
+		.flags = BURST_FIRST | BURST_LAST,
+		.service = SERVICE_UD,
+		.pkey = 0xffff,
+		.length = MAD_BYTES,
+		.dest_qp = GSI_QP,
+		.psn = psn++ & PSN_MASK,
+		.source_qp = GSI_QP,
+		.qkey = GSI_QKEY,
+	};
+
+	if (path && path->ops->send(path, route, &burst, mad))
+		udp_link_flush(&link);
+}
+
+static void close_port(UNUSED struct alarm *alarm)
+{
+	if (!group.seat_count)
+		return;
+	watch_end(service_epoll, &arrivals);
+	link.socket = -1;
+	udp_link_close(&link);
+	group_close(&group);
+}
+
+static struct alarm linger = { .ring = close_port };
+
+static int open_port(void)
+{
+	static struct sink sink = { arrive, ignore_path, ignore_path };
+	struct udp_options options = { terms.interface, terms.block_shift,
+				       .socket_buffer = MAD_SOCKET_BUFFER };
+	int error = group_open(&group, terms.interface, terms.block_shift);
+
+	if (error)
+		return error;
+	arrivals = (struct watch){ fcntl(group.seats[0].socket, F_DUPFD_CLOEXEC, 0), drain };
+	error = udp_link_open(&link, &options, &sink, service_epoll);
+	if (!error)
+		error = watch_start(service_epoll, &arrivals);
+	if (error)
+		close_port(NULL);
+	else
+		udp_link_set_socket(&link, arrivals.descriptor);
+	return error;
+}
+
+static int take_seat(struct member *member)
+{
+	int error = group.seat_count ? 0 : open_port();
+
+	return error ? error : group_take_seat(&group, &member->seat);
+}
+
+/* The sockets of a service that was killed hold the port until each of its clients has let go. */
+static void seat_waiting_members(struct alarm *alarm)
+{
+	list_for_each(struct client, client, &service_clients, link) {
+		struct member *member = client->data[FAMILY_NETWORK];
+
+		if (!member || member->seat)
+			continue;
+		if (take_seat(member)) {
+			alarm_set(alarm,
+				  clock_now() + (recovery_is_pending() ? REOPEN_PAUSE : SECOND));
+			return;
+		}
+		client_notify(client, NETWORK_SOCKET, NULL, 0, group.seats[member->seat].socket);
+	}
+}
+
+static struct alarm reopening = { .ring = seat_waiting_members };
+
+static void leave(struct client *client)
+{
+	struct member *member = client->data[FAMILY_NETWORK];
+
+	if (!member)
+		return;
+	if (member->seat)
+		group_leave_seat(&group, member->seat);
+	free(member);
+	client->data[FAMILY_NETWORK] = NULL;
+	if (--member_count == 0)
+		alarm_set(&linger, clock_now() + LINGER);
+}
+
+static bool agree_on_terms(struct request *request)
+{
+	const struct network_join *wanted = request->body;
+	bool same_interface = wanted->interface == terms.interface;
+
+	if (same_interface && wanted->block_shift == terms.block_shift &&
+	    request->client->greeting.device == device)
+		return true;
+	if (member_count) {
+		request_refuse(
+			request, EBUSY,
+			"this user's other programs on this host use --network %s%s; all must "
+			"agree, so end them first or use another network namespace",
+			terms.name, same_interface ? " with another --device" : "");
+		return false;
+	}
+	close_port(NULL);
+	terms = *wanted;
+	terms.name[sizeof(terms.name) - 1] = '\0';
+	device = request->client->greeting.device;
+	return true;
+}
+
+static void refuse_port(struct request *request, int error)
+{
+	if (error == EADDRINUSE)
+		request_refuse(request, error,
+			       "UDP port 4791 on %s is taken, by another user's programs or by the "
+			       "kernel's Soft-RoCE (rdma_rxe); `ss -ulpn sport = 4791` shows which",
+			       terms.name);
+	else
+		request_refuse(request, error, "cannot open UDP port 4791 on %s: %s", terms.name,
+			       strerror(error));
+}
+
+static void join(struct request *request)
+{
+	struct client *client = request->client;
+
+	leave(client);
+	if (!agree_on_terms(request))
+		return;
+
+	struct member *member = calloc(1, sizeof(*member));
+
+	if (!member) {
+		refuse_port(request, ENOMEM);
+		return;
+	}
+	client->data[FAMILY_NETWORK] = member;
+	member_count++;
+	alarm_set(&linger, NEVER);
+
+	int error = take_seat(member);
+
+	if (!error) {
+		request_reply(request, NULL, 0, group.seats[member->seat].socket);
+	} else if (!client->is_ready) {
+		alarm_set(&reopening, clock_now() + REOPEN_PAUSE);
+	} else {
+		refuse_port(request, error);
+		leave(client);
+	}
+}
+
+static void steer(struct request *request)
+{
+	const struct member *member = request->client->data[FAMILY_NETWORK];
+	uint32_t block = *(const uint32_t *)request->body;
+	int error = member && member->seat ? group_steer(&group, block, member->seat) : ENOTCONN;
+
+	if (error)
+		request_refuse(request, error, "cannot steer packets to the QPs from %#x on: %s",
+			       block << terms.block_shift, strerror(error));
+}
+
+const struct family network_family = {
+	.handlers =
+		(const struct handler[]){
+			{ NETWORK_JOIN, sizeof(struct network_join), join },
+			{ NETWORK_STEER, sizeof(uint32_t), steer },
+			{ 0 },
+		},
+	.client_gone = leave,
+};
