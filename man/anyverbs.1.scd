@@ -42,6 +42,15 @@ A flag's variable is 1 or 0.
 	*roce* (the default) gives any_roce0, which is addressed by GID like a
 	RoCEv2 card. *ib* gives any_ib0, which has LIDs, SLs and partitions.
 
+*--network* _IFACE_, ANYVERBS_NETWORK
+	Speak RoCEv2 with other hosts on this interface, through UDP port 4791.
+	RoCE has neither authentication nor encryption: use it only on a network
+	whose every host you trust. Without this option no port is open.
+
+*--socket-buffer* _BYTES_, ANYVERBS_SOCKET_BUFFER
+	The size to ask for each UDP socket's buffer; 4194304 by default. The
+	kernel gives no more than net.core.rmem_max and net.core.wmem_max.
+
 *--verbose*, ANYVERBS_VERBOSE
 	Say why each refused call was refused.
 
