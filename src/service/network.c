@@ -89,7 +89,7 @@ static struct alarm linger = { .ring = close_port };
 
 static int open_port(void)
 {
-	static struct sink sink = { arrive, ignore_path, ignore_path };
+	static struct sink sink = { .arrive = arrive, .room = ignore_path, .lost = ignore_path };
 	struct udp_options options = { terms.interface, terms.block_shift,
 				       .socket_buffer = MAD_SOCKET_BUFFER };
 	int error = group_open(&group, terms.interface, terms.block_shift);

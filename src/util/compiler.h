@@ -46,6 +46,17 @@ static inline void *to_pointer(uint64_t address)
 	return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
+/* Asks for a cache line in a state that lets this core write to it. */
+static inline void prefetch_for_writing(const void *address)
+{
+#if defined(__x86_64__)
+	/* Without -mprfchw the builtin would fetch it only for reading. */
+	__asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+	__builtin_prefetch(address, 1);
+#endif
+}
+
 /* One turn of a spin loop. */
 static inline void cpu_relax(void)
 {

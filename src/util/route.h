@@ -6,6 +6,10 @@
 
 #include "util/compiler.h"
 
+enum {
+	FIRST_MULTICAST_LID = 0xc000
+};
+
 struct route {
 	union ibv_gid sgid, dgid; /* an IPv4 address is held in its IPv6-mapped form */
 	uint32_t flow_label;

@@ -99,6 +99,16 @@ struct burst_atomic {
 	uint64_t swap_add, compare;
 };
 
+static inline bool service_is_datagram(unsigned service)
+{
+	return service == SERVICE_UD || service == SERVICE_SRD;
+}
+
+static inline bool service_is_reliable(unsigned service)
+{
+	return service != SERVICE_UC && service != SERVICE_UD;
+}
+
 static inline bool burst_is_response(const struct burst *burst)
 {
 	return burst->operation >= BURST_READ_RESPONSE;

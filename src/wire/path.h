@@ -22,7 +22,10 @@ struct path_ops {
 	 * and has yet to read, or to answer, what was sent up to `ticket`.
 	 */
 	bool (*is_slow)(struct path *path, uint32_t dest_qp, uint32_t ticket);
-	/* Optional. Writes what is known of why `dest_qp` refused or ignored a request. */
+	/*
+	 * Optional. If it knows why `dest_qp` refused or ignored a request, it overwrites `text`
+	 * with the rest of a sentence that begins "SEND of 8 bytes ".
+	 */
 	void (*diagnose)(struct path *path, uint32_t dest_qp, char *text, size_t room);
 };
 
@@ -38,9 +41,11 @@ struct path {
 
 	/* Kept by the transport. */
 	uint32_t window, window_growth, in_flight;
-	struct list users;   /* the endpoints whose path this is */
-	struct list waiting; /* those of them with something to send, in turn order */
-	struct list busy;    /* on the transport's list while `waiting` needs a look */
+	bool gave_up;          /* a datagram waited for room in vain, and none has come since */
+	struct list users;     /* the endpoints whose path this is */
+	struct list waiting;   /* those of them with requests to send, in turn order */
+	struct list answering; /* those with responses to send */
+	struct list busy;      /* on the transport's list while the last two need a look */
 };
 
 static inline void path_init(struct path *path, const struct path_ops *ops)
@@ -48,6 +53,7 @@ static inline void path_init(struct path *path, const struct path_ops *ops)
 	*path = (struct path){ .ops = ops };
 	list_init(&path->users);
 	list_init(&path->waiting);
+	list_init(&path->answering);
 	list_init(&path->busy);
 }
 
@@ -61,6 +67,12 @@ struct sink {
 	 */
 	bool (*arrive)(struct sink *sink, const struct burst *burst, const void *payload,
 		       const struct route *origin);
+	/*
+	 * For a link that can leave a UC or UD burst where it is: whether to, because the burst
+	 * would be dropped now but its receive is likely to be posted soon. It does not stay true
+	 * for long.
+	 */
+	bool (*should_wait)(struct sink *sink, const struct burst *burst);
 	/* A path that had no room has some. */
 	void (*room)(struct sink *sink, struct path *path);
 	/* The path is about to be freed. */

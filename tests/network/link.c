@@ -74,7 +74,8 @@ static int open_ends(UNUSED void **state)
 	for (uint32_t i = 0, seat; i < ARRAY_SIZE(ends); i++) {
 		struct end *end = &ends[i];
 
-		*end = (struct end){ { arrive, NULL, lost }, .qp = (7 + i) << BLOCK_SHIFT };
+		*end = (struct end){ { .arrive = arrive, .lost = lost },
+				     .qp = (7 + i) << BLOCK_SHIFT };
 		assert_int_equal(group_take_seat(&group, &seat), 0);
 		assert_int_equal(group_steer(&group, end->qp >> BLOCK_SHIFT, seat), 0);
 		assert_int_equal(udp_link_open(&end->link, &options, &end->sink, -1), 0);

@@ -1,0 +1,139 @@
+#include "device/memory.h"
+
+#include <inttypes.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+int memory_populate(uint64_t address, uint64_t length, bool writable)
+{
+	uint64_t start = address & -(uint64_t)getpagesize();
+
+	if (length && madvise(to_pointer(start), address + length - start,
+			      writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
+		return errno;
+	return 0;
+}
+
+static bool page_fault(struct device *device, const struct key_entry *entry, uint64_t address,
+		       const char *need)
+{
+	return device_fault(device,
+			    "reaches a page at or after %#" PRIx64
+			    " that is not mapped for %s, through the on-demand key %#x",
+			    address, need, entry->key);
+}
+
+/* On-demand memory is copied by the kernel, which reports a missing page instead of faulting. */
+bool memory_read_unusual(struct device *device, const struct key_entry *entry, uint64_t address,
+			 void *to, uint32_t length)
+{
+	struct iovec ours = { to, length };
+	struct iovec theirs = { to_pointer(key_host_address(entry, address)), length };
+
+	if (entry->backing == BACKING_NULL) {
+		memset(to, 0, length);
+		return true;
+	}
+	return process_vm_readv(gettid(), &ours, 1, &theirs, 1, 0) == length ||
+	       page_fault(device, entry, address, "reading");
+}
+
+bool memory_write_unusual(struct device *device, const struct key_entry *entry, uint64_t address,
+			  const void *from, uint32_t length)
+{
+	uint64_t host = key_host_address(entry, address);
+	uint64_t tail = min_u64(length, sizeof(uint64_t));
+	struct iovec ours = { (void *)from, length };
+	/* The kernel writes the pieces in turn, so the last bytes land last. */
+	struct iovec theirs[] = { { to_pointer(host), length - tail },
+				  { to_pointer(host + length - tail), tail } };
+
+	if (entry->backing == BACKING_NULL)
+		return true;
+	return process_vm_writev(gettid(), &ours, 1, theirs, 2, 0) == length ||
+	       page_fault(device, entry, address, "writing");
+}
+
+_Atomic uint64_t *memory_word(struct device *device, const struct key_entry *entry,
+			      uint64_t address)
+{
+	uint64_t host = key_host_address(entry, address);
+
+	if (host % sizeof(uint64_t)) {
+		device_record_reason(device,
+				     "uses rkey %#x, whose iova puts %#" PRIx64
+				     " in memory that is not 8-byte aligned",
+				     entry->key, address);
+		return NULL;
+	}
+	if (entry->backing != BACKING_PLAIN && memory_populate(host, sizeof(uint64_t), true)) {
+		page_fault(device, entry, address, "writing");
+		return NULL;
+	}
+	return to_pointer(host);
+}
+
+bool buffer_check(struct device *device, struct buffer buffer, uint64_t length, uint32_t right)
+{
+	for (const struct ibv_sge *sge = buffer.sges; length; sge++) {
+		if (sge->length && !sge_check(device, sge, buffer.domain, right))
+			return false;
+		length -= min_u64(length, sge->length);
+	}
+	return true;
+}
+
+/* Drops the entries that end at or before `*offset`. A byte lies there. */
+static const struct ibv_sge *skip_to(struct buffer *buffer, uint64_t *offset)
+{
+	while (*offset >= buffer->sges->length) {
+		*offset -= buffer->sges->length;
+		buffer->sges++;
+		buffer->count--;
+	}
+	return buffer->sges;
+}
+
+const void *buffer_view_pieces(struct device *device, struct buffer buffer, uint64_t offset,
+			       uint32_t length, void *scratch)
+{
+	for (uint32_t done = 0; done < length;) {
+		const struct ibv_sge *sge = skip_to(&buffer, &offset);
+		const struct key_entry *entry =
+			sge_check(device, sge, buffer.domain, ACCESS_LOCAL_READ);
+		uint32_t piece = min_u64(length - done, sge->length - offset);
+		char *to = (char *)scratch + done;
+		const void *view =
+			entry ? memory_view(device, entry, sge->addr + offset, piece, to) : NULL;
+
+		if (!view || piece == length)
+			return view;
+		if (view != to)
+			memcpy(to, view, piece);
+		done += piece;
+		offset += piece;
+	}
+	return scratch;
+}
+
+bool buffer_write_pieces(struct device *device, struct buffer buffer, uint64_t offset,
+			 const void *from, uint32_t length)
+{
+	if (!length)
+		return true;
+	skip_to(&buffer, &offset);
+	if (!buffer_check(device, buffer, offset + length, IBV_ACCESS_LOCAL_WRITE))
+		return false;
+	for (uint32_t done = 0; done < length;) {
+		const struct ibv_sge *sge = skip_to(&buffer, &offset);
+		uint32_t piece = min_u64(length - done, sge->length - offset);
+
+		if (!memory_write(device, key_slot(device, sge->lkey), sge->addr + offset,
+				  (const char *)from + done, piece, done + piece == length))
+			return false;
+		done += piece;
+		offset += piece;
+	}
+	return true;
+}

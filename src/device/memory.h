@@ -1,0 +1,123 @@
+/*
+ * Reading and writing the program's memory, through a key or a scatter/gather list. A failure sets
+ * device->reason. Keys are looked up on every use, so that a deregistered region is never touched.
+ */
+#pragma once
+
+#include "device/keys.h"
+
+/* The local memory of one work request. */
+struct buffer {
+	const struct ibv_sge *sges;
+	uint32_t count;
+	uint32_t domain;
+};
+
+/*
+ * Copies the end of a message so that its last 8 bytes land last, and are written only once:
+ * programs poll them, and may reuse them at once.
+ */
+static inline void copy_in_order(void *to, const void *from, size_t length)
+{
+	typedef uint64_t __attribute__((aligned(1), may_alias)) word;
+	typedef uint32_t __attribute__((aligned(1), may_alias)) half_word;
+	size_t body = length > sizeof(word) ? length - sizeof(word) : 0;
+
+	if (body)
+		memcpy(to, from, body);
+	/* Orders all earlier data before the last bytes. */
+	atomic_thread_fence(memory_order_release);
+	if (likely(length >= sizeof(word))) {
+		*(volatile word *)((char *)to + body) = *(const word *)((const char *)from + body);
+	} else if (length == sizeof(half_word)) {
+		*(volatile half_word *)to = *(const half_word *)from;
+	} else {
+		for (size_t i = 0; i < length; i++) {
+			atomic_thread_fence(memory_order_release); /* likewise, byte by byte */
+			((volatile char *)to)[i] = ((const char *)from)[i];
+		}
+	}
+}
+
+bool memory_read_unusual(struct device *device, const struct key_entry *entry, uint64_t address,
+			 void *to, uint32_t length);
+bool memory_write_unusual(struct device *device, const struct key_entry *entry, uint64_t address,
+			  const void *from, uint32_t length);
+
+/* Returns these bytes of a checked range: in place if it can, else copied to `scratch`. */
+static inline const void *memory_view(struct device *device, const struct key_entry *entry,
+				      uint64_t address, uint32_t length, void *scratch)
+{
+	if (likely(entry->backing == BACKING_PLAIN))
+		return to_pointer(key_host_address(entry, address));
+	return memory_read_unusual(device, entry, address, scratch, length) ? scratch : NULL;
+}
+
+/* Writes to a checked range; `last` if these bytes end their message. */
+static inline bool memory_write(struct device *device, const struct key_entry *entry,
+				uint64_t address, const void *from, uint32_t length, bool last)
+{
+	void *to = to_pointer(key_host_address(entry, address));
+
+	if (unlikely(entry->backing != BACKING_PLAIN))
+		return memory_write_unusual(device, entry, address, from, length);
+	if (last)
+		copy_in_order(to, from, length);
+	else
+		memcpy(to, from, length);
+	return true;
+}
+
+/* The word at a checked and aligned address, ready for an atomic operation; or NULL. */
+_Atomic uint64_t *memory_word(struct device *device, const struct key_entry *entry,
+			      uint64_t address);
+
+/* Faults a range in, as registration does. Returns 0 or an errno value. Needs no lock. */
+int memory_populate(uint64_t address, uint64_t length, bool writable);
+
+static inline const struct key_entry *sge_check(struct device *device, const struct ibv_sge *sge,
+						uint32_t domain, uint32_t right)
+{
+	return key_check(device, (struct access){ .key = sge->lkey,
+						  .domain = domain,
+						  .right = right,
+						  .address = sge->addr,
+						  .length = sge->length });
+}
+
+/* Checks the entries that hold a buffer's first `length` bytes. */
+bool buffer_check(struct device *device, struct buffer buffer, uint64_t length, uint32_t right);
+
+const void *buffer_view_pieces(struct device *device, struct buffer buffer, uint64_t offset,
+			       uint32_t length, void *scratch);
+bool buffer_write_pieces(struct device *device, struct buffer buffer, uint64_t offset,
+			 const void *from, uint32_t length);
+
+/* As memory_view(). The buffer is long enough, and `length` is not 0. */
+static inline const void *buffer_view(struct device *device, struct buffer buffer, uint64_t offset,
+				      uint32_t length, void *scratch)
+{
+	const struct ibv_sge *sge = buffer.sges;
+
+	if (unlikely(offset + length > sge->length))
+		return buffer_view_pieces(device, buffer, offset, length, scratch);
+
+	const struct key_entry *entry = sge_check(device, sge, buffer.domain, ACCESS_LOCAL_READ);
+
+	return entry ? memory_view(device, entry, sge->addr + offset, length, scratch) : NULL;
+}
+
+/* As memory_write(). The buffer is long enough. If a key is bad, nothing is written. */
+static inline bool buffer_write(struct device *device, struct buffer buffer, uint64_t offset,
+				const void *from, uint32_t length, bool last)
+{
+	const struct ibv_sge *sge = buffer.sges;
+
+	if (unlikely(!length || offset + length > sge->length))
+		return buffer_write_pieces(device, buffer, offset, from, length);
+
+	const struct key_entry *entry =
+		sge_check(device, sge, buffer.domain, IBV_ACCESS_LOCAL_WRITE);
+
+	return entry && memory_write(device, entry, sge->addr + offset, from, length, last);
+}

@@ -1,0 +1,47 @@
+/* The device's one port: its attributes, and the addresses that it answers to. */
+#pragma once
+
+#include "device/kind.h"
+#include "util/route.h"
+
+enum {
+	PORT_NUMBER = 1,
+	PORT_MAX_GIDS = 32
+};
+
+struct port_gid {
+	union ibv_gid gid;
+	uint32_t interface; /* its index; 0 on InfiniBand */
+};
+
+struct port {
+	struct ibv_port_attr attr;
+	__be64 guid;
+	uint32_t max_datagram; /* bytes */
+	uint32_t gid_count;    /* the slots from here on are empty */
+	struct port_gid gids[PORT_MAX_GIDS];
+};
+
+/* Reads this host's addresses. Returns 0 or a refusal. */
+int port_init(struct port *port, const struct model *model);
+
+/* Returns 0, or a refusal if there is no port with this number. */
+int port_check_number(uint32_t number);
+/* Returns the slot that holds `gid`, or -1. */
+int port_find_gid(const struct port *port, const union ibv_gid *gid);
+
+static inline bool port_is_ethernet(const struct port *port)
+{
+	return port->attr.link_layer == IBV_LINK_LAYER_ETHERNET;
+}
+
+static inline uint8_t mtu_to_shift(enum ibv_mtu mtu)
+{
+	return (uint8_t)(7 + mtu);
+}
+
+/* Two ends communicate within one partition, if at least one is a full member. */
+static inline bool pkeys_match(uint16_t a, uint16_t b)
+{
+	return !((a ^ b) & 0x7fff) && ((a | b) & 0x8000);
+}

@@ -1,0 +1,134 @@
+#include "device/region.h"
+
+#include <inttypes.h>
+
+#include "device/memory.h"
+
+enum {
+	RIGHTS = IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE | IBV_ACCESS_MW_BIND,
+	KNOWN_ACCESS = RIGHTS | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB |
+		       IBV_ACCESS_OPTIONAL_RANGE,
+	REMOTE_CHANGE = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
+};
+
+static int check_on_demand(const struct model *model, const struct extent *extent)
+{
+	bool implicit = !extent->host && extent->length == SIZE_MAX;
+	uint64_t needed = implicit ? IBV_ODP_SUPPORT_IMPLICIT : IBV_ODP_SUPPORT;
+
+	if (!(model->attr.odp_caps.general_caps & needed))
+		return refuse(EOPNOTSUPP, "%s has no %son-demand paging", model->name,
+			      implicit ? "implicit " : "");
+	if (implicit && extent->access & IBV_ACCESS_HUGETLB)
+		return refuse(EINVAL,
+			      "an implicit on-demand region cannot have IBV_ACCESS_HUGETLB");
+	return 0;
+}
+
+int region_prepare(const struct model *model, const struct extent *extent)
+{
+	uint32_t access = extent->access;
+	bool writable = access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+
+	if (access & ~KNOWN_ACCESS)
+		return refuse(EINVAL, "access has the unknown bits %#x", access & ~KNOWN_ACCESS);
+	if (access & REMOTE_CHANGE && !(access & IBV_ACCESS_LOCAL_WRITE))
+		return refuse(EINVAL,
+			      "remote write or atomic access also needs IBV_ACCESS_LOCAL_WRITE");
+	if (extent->length > model->attr.orig_attr.max_mr_size)
+		return refuse(EINVAL,
+			      "length is %" PRIu64 ", but the device's max_mr_size is %" PRIu64,
+			      extent->length, model->attr.orig_attr.max_mr_size);
+	if (extent->host + extent->length < extent->host ||
+	    (extent->length && extent->iova + extent->length - 1 < extent->iova))
+		return refuse(EINVAL,
+			      "%" PRIu64 " bytes at %#" PRIx64 " pass the end of the address space",
+			      extent->length, max_u64(extent->host, extent->iova));
+	if (access & IBV_ACCESS_ON_DEMAND)
+		return check_on_demand(model, extent);
+	if (memory_populate(extent->host, extent->length, writable))
+		return refuse(EFAULT,
+			      "the %" PRIu64 " bytes at %#" PRIx64 " are not all mapped for %s",
+			      extent->length, extent->host, writable ? "writing" : "reading");
+	return 0;
+}
+
+/* Points the region at `extent`, and returns the entry that describes it. */
+static struct key_entry describe(struct region *region, struct pd *pd, const struct extent *extent)
+{
+	region->pd = pd;
+	pd->object.users++;
+	region->access = extent->access;
+	region->ibv.pd = &pd->ibv;
+	region->ibv.addr = to_pointer(extent->host);
+	region->ibv.length = extent->length;
+	return (struct key_entry){
+		.key = region->ibv.lkey,
+		.domain = pd->domain,
+		.rights = (extent->access & RIGHTS) | ACCESS_LOCAL_READ,
+		.kind = KEY_REGION,
+		.backing =
+			extent->access & IBV_ACCESS_ON_DEMAND ? BACKING_ON_DEMAND : BACKING_PLAIN,
+		.iova = extent->access & IBV_ACCESS_ZERO_BASED ? 0 : extent->iova,
+		.length = extent->length,
+		.host = extent->host,
+		.owner = region,
+	};
+}
+
+struct region *region_create(struct pd *pd, const struct extent *extent)
+{
+	struct region *region = object_create(pd->object.context, OBJECT_REGION, sizeof(*region));
+
+	if (!region)
+		return NULL;
+	region->ibv.context = pd->ibv.context;
+	region->ibv.handle = region->object.handle;
+	region->ibv.lkey = key_add(region->object.device, describe(region, pd, extent));
+	region->ibv.rkey = region->ibv.lkey;
+	return region;
+}
+
+struct region *region_create_null(struct pd *pd)
+{
+	struct extent everything = { .length = SIZE_MAX, .access = IBV_ACCESS_LOCAL_WRITE };
+	struct region *region = region_create(pd, &everything);
+
+	if (!region)
+		return NULL;
+
+	struct key_entry entry = *key_find(region->object.device, region->ibv.lkey);
+
+	entry.backing = BACKING_NULL;
+	key_replace(region->object.device, entry);
+	return region;
+}
+
+struct extent region_extent(const struct region *region)
+{
+	const struct key_entry *entry = key_find(region->object.device, region->ibv.lkey);
+
+	return (struct extent){ entry->host, entry->length, entry->iova, region->access };
+}
+
+int region_change(struct region *region, struct pd *pd, const struct extent *extent)
+{
+	int error = object_check_context(&pd->object, region->object.context, "pd");
+
+	if (error)
+		return error;
+	if (region->object.users)
+		return refuse(EBUSY, "%u windows are bound to the region: unbind them first",
+			      region->object.users);
+	region->pd->object.users--;
+	key_replace(region->object.device, describe(region, pd, extent));
+	return 0;
+}
+
+void region_finish(struct object *object)
+{
+	struct region *region = container_of(object, struct region, object);
+
+	key_remove(object->device, region->ibv.lkey);
+	region->pd->object.users--;
+}

@@ -1,0 +1,86 @@
+/*
+ * The direct path. A program that spins on its own memory makes no verbs call, and waking its
+ * engine's thread on a busy core is slow. So the requester does a lone WRITE itself, after the
+ * responder's own checks against the peer's board. Whatever fails here takes the ring, which
+ * produces the error.
+ */
+#include "device/memory.h"
+#include "engine/engine.h"
+
+/* So many writes with no pause between them are a stream, for which the ring is faster. */
+enum {
+	LONGEST_RUN = 4
+};
+
+static bool peer_accepts(const struct endpoint *endpoint, const struct qp_record *peer,
+			 uint16_t lid)
+{
+	const struct qp *qp = &endpoint->qp;
+
+	/* In RTR the first request raises an event, which only the peer can do. */
+	return peer->number == qp->attr.dest_qp_num && peer->type == IBV_QPT_RC &&
+	       peer->dest_qp == qp->number &&
+	       (peer->state == IBV_QPS_RTS || peer->state == IBV_QPS_SQD) && peer->can_answer &&
+	       peer->expected_psn == (endpoint->requester.fresh_psn & PSN_MASK) &&
+	       peer->access & IBV_ACCESS_REMOTE_WRITE && peer->mtu_shift == qp->mtu_shift &&
+	       pkeys_match(peer->pkey, qp->pkey) && lid == qp->route.dlid &&
+	       peer->route.dlid == qp->route.slid;
+}
+
+static bool check_and_write(struct endpoint *endpoint, struct outlet *outlet,
+			    const struct request *request, const void *data)
+{
+	const struct qp_record *peer = endpoint->peer_record;
+	struct key_entry entry;
+	struct access access = { .key = request->rkey,
+				 .domain = peer->domain,
+				 .qp = endpoint->qp.attr.dest_qp_num,
+				 .right = IBV_ACCESS_REMOTE_WRITE,
+				 .address = request->address,
+				 .length = request->length };
+
+	/* /proc/PID/mem ignores page protections, which on-demand memory must obey. */
+	return peer_accepts(endpoint, peer, outlet->board->lid) &&
+	       key_copy_from_board(outlet->board, request->rkey, &entry) &&
+	       key_permits(&entry, &access) && entry.backing == BACKING_PLAIN &&
+	       outlet_write_directly(outlet, key_host_address(&entry, request->address), data,
+				     request->length);
+}
+
+static bool is_part_of_a_stream(struct engine *engine, uint64_t now)
+{
+	engine->direct_run = now - engine->direct_ended_at < engine->direct_took / 3
+				     ? engine->direct_run + 1
+				     : 0;
+	return engine->direct_run >= LONGEST_RUN;
+}
+
+bool engine_write_directly(struct engine *engine, struct endpoint *endpoint)
+{
+	struct qp *qp = &endpoint->qp;
+	const struct request *request = request_at(qp, qp->sends.head);
+	struct outlet *outlet = outlet_of(endpoint->path);
+
+	if (!outlet || !outlet_can_write_directly(outlet) || qp->type != IBV_QPT_RC ||
+	    qp->state != IBV_QPS_RTS || !request->length || request->length > BURST_MAX_BYTES)
+		return false;
+	if (!endpoint->peer_record)
+		endpoint->peer_record = board_find_qp(outlet->board, qp->attr.dest_qp_num);
+
+	uint64_t start = clock_now();
+	const void *data = request_view(qp, request, 0, request->length, engine->transport.scratch);
+
+	if (!endpoint->peer_record || !data || is_part_of_a_stream(engine, start))
+		return false;
+	outlet_begin_direct(outlet);
+
+	bool is_written = check_and_write(endpoint, outlet, request, data);
+
+	outlet_end_direct(outlet);
+	if (!is_written)
+		return false;
+	engine->direct_ended_at = clock_now();
+	engine->direct_took = engine->direct_ended_at - start;
+	endpoint_complete_directly(endpoint);
+	return true;
+}

@@ -1,0 +1,174 @@
+/* The engine's life: it starts with the first context, stops with the last, and survives fork(). */
+#include "engine/engine.h"
+
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+
+#include "util/local.h"
+
+/* Guards `running`, and comes before the engine lock. */
+static pthread_mutex_t life_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct engine *running;
+
+static void close_own_descriptors(struct engine *engine)
+{
+	close_descriptor(&engine->epoll);
+	close_descriptor(&engine->kick);
+	close_descriptor(&engine->board_descriptor);
+}
+
+static void before_fork(void)
+{
+	pthread_mutex_lock(&life_lock);
+	if (running)
+		engine_lock(running);
+}
+
+static void after_fork_in_parent(void)
+{
+	if (running)
+		pthread_mutex_unlock(&running->lock);
+	pthread_mutex_unlock(&life_lock);
+}
+
+/* A child that kept the sockets would hide its parent's death, and hold on to its QP numbers. */
+static void after_fork_in_child(void)
+{
+	if (running) {
+		running->device.inherited = true;
+		leases_drop(&running->leases);
+		rings_drop(&running->rings);
+		close_own_descriptors(running);
+		pthread_mutex_unlock(&running->lock);
+	}
+	running = NULL;
+	pthread_mutex_unlock(&life_lock);
+}
+
+static void handle_forks(void)
+{
+	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+static void release(struct engine *engine)
+{
+	int saved = errno;
+
+	if (engine->leases.rings) {
+		leases_finish(&engine->leases);
+		rings_finish(&engine->rings);
+	}
+	transport_finish(&engine->transport);
+	device_finish(&engine->device);
+	if (engine->device.board)
+		munmap(engine->device.board, sizeof(struct board));
+	close_own_descriptors(engine);
+	pthread_mutex_destroy(&engine->lock);
+	free(engine);
+	errno = saved;
+}
+
+static int set_up(struct engine *engine)
+{
+	struct board *board = local_memory_create("anyverbs-board", sizeof(*board), false,
+						  &engine->board_descriptor);
+	struct model model;
+
+	if (!board)
+		return refuse(
+			errno,
+			"cannot map %zu MiB of sparse shared memory: %s; see ulimit -v, -f and -n",
+			sizeof(*board) >> 20, strerror(errno));
+	model_init(&model, settings()->device);
+
+	int error = device_init(&engine->device, &model, board);
+
+	if (error)
+		return error;
+	transport_init(&engine->transport, &engine->device);
+	engine->transport.find_path = engine_find_path;
+	engine->epoll = epoll_create1(EPOLL_CLOEXEC);
+	engine->kick = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (engine->epoll < 0 || engine->kick < 0 ||
+	    rings_init(&engine->rings, &engine->transport.sink, engine->epoll, board,
+		       engine->board_descriptor, model.fabric))
+		return refuse(errno, "cannot make the device's descriptors: %s", strerror(errno));
+	leases_init(&engine->leases, &engine->rings, model.qp_numbers, model.attr.orig_attr.max_qp);
+	return engine_start_thread(engine);
+}
+
+static struct engine *start(void)
+{
+	struct engine *engine = aligned_alloc(alignof(struct engine), sizeof(*engine));
+
+	if (!engine)
+		return refuse_null(ENOMEM, "out of memory for the device");
+	memset(engine, 0, sizeof(*engine));
+	pthread_mutex_init(&engine->lock, NULL);
+	engine->epoll = engine->kick = engine->board_descriptor = -1;
+	if (set_up(engine) == 0)
+		return engine;
+	release(engine);
+	return NULL;
+}
+
+/* Unlocks the running engine, and stops it if no context is left. */
+static void unlock_or_stop(void)
+{
+	bool is_unused = list_is_empty(&running->device.contexts);
+
+	running->is_stopping = is_unused;
+	if (is_unused)
+		engine_kick(running);
+	engine_unlock(running);
+	if (!is_unused)
+		return;
+	pthread_join(running->thread, NULL);
+	release(running);
+	running = NULL;
+}
+
+static int attach(struct context *context)
+{
+	/* Another thread may have adopted an inherited context first. */
+	if (context->device && !context->device->inherited)
+		return 0;
+	if (!running)
+		running = start();
+	if (!running)
+		return errno;
+	engine_lock(running);
+
+	int error = context_attach(context, &running->device);
+
+	unlock_or_stop();
+	return error;
+}
+
+int engine_attach(struct context *context)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, handle_forks);
+	pthread_mutex_lock(&life_lock);
+
+	int error = attach(context);
+
+	pthread_mutex_unlock(&life_lock);
+	return error;
+}
+
+void engine_detach(struct context *context)
+{
+	if (context->device->inherited) {
+		close_descriptor(&context->events.descriptor);
+		return;
+	}
+	pthread_mutex_lock(&life_lock);
+	engine_lock(running);
+	engine_destroy_all(context);
+	context_detach(context);
+	unlock_or_stop();
+	pthread_mutex_unlock(&life_lock);
+}

@@ -1,0 +1,133 @@
+/*
+ * The engine: one for each process that has the device open. It owns the device, the transport and
+ * the links, guards them all with one lock, and decides who runs the transport: a caller that
+ * polls, or else its own thread.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "link/lease.h"
+#include "transport/transport.h"
+
+enum thread_state {
+	THREAD_SERVING, /* it is polling the links, or is about to */
+	THREAD_TICKING, /* callers are polling, and it checks now and then that they still are */
+	THREAD_ASLEEP,  /* peers have been asked to wake it */
+};
+
+struct engine {
+	pthread_mutex_t lock;
+	_Atomic uint32_t waiters; /* for the lock; pollers stand aside for them */
+	_Atomic(enum thread_state) thread_state;
+	uint64_t thread_wakes_at; /* while it is asleep */
+
+	/* What pollers tell the thread, and each other, without the lock. */
+	_Atomic uint32_t polls;
+	_Atomic uint64_t last_polled;
+	/* The pollers' own, under the lock. */
+	uint64_t last_burst_at, last_nudge_at;
+	uint32_t last_bursts;
+	bool is_look_due;
+	_Atomic bool is_crowded; /* others want this core */
+
+	/* The latest direct write: when it ended, how long it took, and how many came in a run. */
+	uint64_t direct_ended_at, direct_took;
+	uint32_t direct_run;
+
+	struct device device;
+	struct rings rings;
+	struct transport transport;
+	struct leases leases;
+
+	int epoll;
+	int kick; /* an eventfd that wakes the thread */
+	int board_descriptor;
+	pthread_t thread;
+	bool is_stopping;
+};
+
+static inline struct engine *engine_of(const struct object *object)
+{
+	return container_of(object->device, struct engine, device);
+}
+
+static inline struct engine *context_engine(const struct context *context)
+{
+	return container_of(context->device, struct engine, device);
+}
+
+/* engine.c. These take the locks that they need. */
+
+/* Attaches a new context, or one inherited through fork(), starting the engine if need be. */
+int engine_attach(struct context *context);
+/* Destroys the context's objects. The engine stops with its last context. */
+void engine_detach(struct context *context);
+
+/* progress.c */
+
+void engine_lock_contended(struct engine *engine);
+
+static inline void engine_lock(struct engine *engine)
+{
+	if (unlikely(pthread_mutex_trylock(&engine->lock)))
+		engine_lock_contended(engine);
+}
+
+/* Sends what is due, announces events, and sees that someone will do the rest. */
+void engine_unlock(struct engine *engine);
+
+/*
+ * Runs the transport until `cq` holds `wanted` completions or there is nothing to do. If it returns
+ * true the lock is held, for the caller to take completions and call engine_end_poll().
+ */
+bool engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted);
+void engine_end_poll(struct engine *engine);
+
+/* Blocks as a read() of the queue's descriptor does. Returns 0, or its error with errno set. */
+int engine_wait_for_event(struct engine *engine, struct event_queue *queue, struct event *event);
+
+/* The rest need the lock. */
+
+/* The caller may be about to block: the thread takes over at once. */
+void engine_hand_over(struct engine *engine);
+/* Takes in all that peers on this host have sent by now, and handles every ready descriptor. */
+void engine_catch_up(struct engine *engine);
+
+/* One round of arrivals and sends. Returns whether there were any. */
+bool engine_progress(struct engine *engine);
+uint64_t engine_next_deadline(const struct engine *engine);
+void engine_run_timers(struct engine *engine, uint64_t now);
+
+/* thread.c */
+
+int engine_start_thread(struct engine *engine);
+void engine_kick(struct engine *engine);
+
+/* route.c */
+
+struct path *engine_find_path(struct transport *transport, const struct route *route,
+			      uint32_t dest_qp);
+
+/* direct.c */
+
+bool engine_write_directly(struct engine *engine, struct endpoint *endpoint);
+
+/* The send queue's tail has moved. */
+static inline void engine_send(struct engine *engine, struct endpoint *endpoint)
+{
+	const struct qp *qp = &endpoint->qp;
+
+	if (qp->sends.tail - qp->sends.head != 1 ||
+	    request_at(qp, qp->sends.head)->opcode != IBV_WR_RDMA_WRITE ||
+	    !engine_write_directly(engine, endpoint))
+		endpoint_send(endpoint);
+}
+
+/* objects.c */
+
+struct ibv_qp *engine_create_qp(struct context *context, struct ibv_qp_init_attr_ex *attr);
+/* Refuses an object that is in use. After success the caller unlocks and calls engine_free(). */
+int engine_destroy(struct object *object);
+void engine_free(struct object *object);
+void engine_destroy_all(struct context *context);

@@ -1,0 +1,219 @@
+/* Progress by callers: what every unlock does, and what a poll does. */
+#include <sched.h>
+
+#include "engine/engine.h"
+
+enum {
+	LOCK_SPINS = 50,
+	/* Polls between looks at the clock: about a microsecond's worth. */
+	POLLS_PER_LOOK = 64,
+};
+
+/* How long a burst may lie unread before its reader's thread is woken after all. */
+#define NUDGE_AFTER (10 * MICROSECOND)
+/* How long to poll in vain before offering the core to others, and when others are known to want
+ * it. */
+#define YIELD_AFTER (30 * MICROSECOND)
+#define CROWDED_YIELD_AFTER (1 * MICROSECOND)
+#define LONG_YIELD (4 * MICROSECOND)
+/* How long to poll in vain before the thread stops ticking. */
+#define QUIET_AFTER (20 * MILLISECOND)
+
+void engine_lock_contended(struct engine *engine)
+{
+	int spins = 0;
+
+	atomic_fetch_add_explicit(&engine->waiters, 1, memory_order_relaxed);
+	for (; spins < LOCK_SPINS && pthread_mutex_trylock(&engine->lock); spins++)
+		cpu_relax();
+	if (spins == LOCK_SPINS)
+		pthread_mutex_lock(&engine->lock);
+	atomic_fetch_sub_explicit(&engine->waiters, 1, memory_order_relaxed);
+}
+
+uint64_t engine_next_deadline(const struct engine *engine)
+{
+	return min_u64(transport_next_alarm(&engine->transport),
+		       timers_next(&engine->device.moderation));
+}
+
+static inline enum thread_state thread_state(const struct engine *engine)
+{
+	return atomic_load_explicit(&engine->thread_state, memory_order_relaxed);
+}
+
+static inline void flush(struct engine *engine)
+{
+	transport_flush(&engine->transport);
+	rings_flush(&engine->rings);
+}
+
+void engine_unlock(struct engine *engine)
+{
+	struct transport *transport = &engine->transport;
+	struct device *device = &engine->device;
+
+	flush(engine);
+	if (unlikely(transport_needs_time(transport)))
+		transport_start_alarms(transport, clock_now());
+	if (unlikely(device->revoked)) {
+		device->revoked = false;
+		rings_await_direct_writes(&engine->rings);
+	}
+	/* After the flush: a program may exit on seeing an event, and its ACKs must be out by then.
+	 */
+	if (unlikely(!list_is_empty(&device->unannounced)))
+		events_announce(device);
+	if (thread_state(engine) == THREAD_ASLEEP &&
+	    (transport_is_busy(transport) || transport->wait_ended || engine->rings.needs_look ||
+	     engine_next_deadline(engine) < engine->thread_wakes_at))
+		engine_kick(engine);
+	pthread_mutex_unlock(&engine->lock);
+}
+
+bool engine_progress(struct engine *engine)
+{
+	bool found = rings_poll(&engine->rings) || transport_is_busy(&engine->transport);
+
+	flush(engine);
+	return found;
+}
+
+void engine_catch_up(struct engine *engine)
+{
+	while (watch_dispatch(engine->epoll))
+		continue;
+	rings_drain(&engine->rings);
+	flush(engine);
+}
+
+void engine_run_timers(struct engine *engine, uint64_t now)
+{
+	cq_run_timers(&engine->device, now);
+	if (transport_next_alarm(&engine->transport) > now)
+		return;
+	/* A timeout must never be due to an answer that was there to be read. */
+	engine_catch_up(engine);
+	transport_run_alarms(&engine->transport, now);
+}
+
+static void stop_ticking(struct engine *engine)
+{
+	if (thread_state(engine) != THREAD_TICKING)
+		return;
+	/* The thread's next tick tells it so; until then, it is as good as asleep. */
+	atomic_store_explicit(&engine->thread_state, THREAD_ASLEEP, memory_order_relaxed);
+	engine->thread_wakes_at = 0;
+	engine->rings.needs_look = engine->transport.wait_ended = false;
+	rings_sleep(&engine->rings);
+	if (engine_progress(engine))
+		engine->rings.needs_look = true;
+}
+
+void engine_hand_over(struct engine *engine)
+{
+	atomic_store_explicit(&engine->polls, 0, memory_order_relaxed);
+	atomic_store_explicit(&engine->last_polled, 0, memory_order_relaxed);
+	stop_ticking(engine);
+}
+
+static inline bool count_poll(struct engine *engine, uint32_t weight)
+{
+	/* Pollers may lose each other's counts, which only puts off a look. */
+	uint32_t before = atomic_load_explicit(&engine->polls, memory_order_relaxed);
+
+	atomic_store_explicit(&engine->polls, before + weight, memory_order_relaxed);
+	return before % POLLS_PER_LOOK + weight >= POLLS_PER_LOOK;
+}
+
+static uint64_t note_polling(struct engine *engine)
+{
+	uint64_t now = clock_now();
+
+	atomic_store_explicit(&engine->last_polled, now, memory_order_relaxed);
+	return now;
+}
+
+/* With more pollers than cores, the peer that would answer may be waiting for this very core. */
+static void yield(struct engine *engine, uint64_t now)
+{
+	sched_yield();
+	atomic_store_explicit(&engine->is_crowded, note_polling(engine) - now > LONG_YIELD,
+			      memory_order_relaxed);
+}
+
+/* Does a poller's occasional duties, and unlocks. */
+static __attribute__((noinline)) void look_around(struct engine *engine)
+{
+	uint64_t now = note_polling(engine);
+	bool is_crowded = atomic_load_explicit(&engine->is_crowded, memory_order_relaxed);
+
+	if (engine->last_bursts != engine->rings.bursts) {
+		engine->last_bursts = engine->rings.bursts;
+		engine->last_burst_at = now;
+	}
+
+	uint64_t idle = now - engine->last_burst_at;
+
+	if (now - engine->last_nudge_at > NUDGE_AFTER) {
+		engine->last_nudge_at = now;
+		rings_nudge(&engine->rings);
+	}
+	if (engine_next_deadline(engine) <= now)
+		engine_run_timers(engine, now);
+	if (idle > QUIET_AFTER)
+		stop_ticking(engine);
+	engine_unlock(engine);
+	if (idle >= (is_crowded ? CROWDED_YIELD_AFTER : YIELD_AFTER))
+		yield(engine, now);
+}
+
+bool engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted)
+{
+	struct transport *transport = &engine->transport;
+
+	if (cq_count(cq)) {
+		engine_lock(engine);
+	} else if (atomic_load_explicit(&engine->waiters, memory_order_relaxed) ||
+		   pthread_mutex_trylock(&engine->lock)) {
+		/* Whoever has the lock is making progress, or needs this core in order to. */
+		if (count_poll(engine, 1))
+			yield(engine, clock_now());
+		return false;
+	}
+	if (cq_count(cq) >= wanted)
+		return true;
+
+	uint32_t bursts = engine->rings.bursts;
+
+	transport->goal = cq;
+	transport->goal_count = wanted;
+	engine_progress(engine);
+	transport->goal = NULL;
+	engine->is_look_due = count_poll(engine, 1 + (engine->rings.bursts - bursts));
+	return true;
+}
+
+void engine_end_poll(struct engine *engine)
+{
+	if (likely(!engine->is_look_due)) {
+		engine_unlock(engine);
+		return;
+	}
+	engine->is_look_due = false;
+	look_around(engine);
+}
+
+int engine_wait_for_event(struct engine *engine, struct event_queue *queue, struct event *event)
+{
+	for (bool is_taken = false; !is_taken;) {
+		int error = event_queue_wait(queue);
+
+		if (error)
+			return error;
+		engine_lock(engine);
+		is_taken = event_queue_take(queue, event);
+		engine_unlock(engine);
+	}
+	return 0;
+}

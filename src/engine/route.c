@@ -1,0 +1,41 @@
+/* Which link leads to a QP. Each reason continues "SEND of 8 bytes ...". */
+#include "engine/engine.h"
+
+static bool is_on_this_host(const struct port *port, const struct route *route)
+{
+	const union ibv_gid *gid = &route->dgid;
+
+	return !port_is_ethernet(port) || gid_equal(gid, &route->sgid) ||
+	       port_find_gid(port, gid) >= 0 || (gid_is_ipv4(gid) && gid->raw[12] == 127);
+}
+
+static COLD struct path *explain_missing(struct device *device, uint32_t dest_qp)
+{
+	if (errno == ECONNREFUSED || errno == EACCES)
+		device_record_reason(
+			device,
+			"went to QP %#x, which no process of this user has on %s: it has "
+			"exited, or the number or the --device is wrong",
+			dest_qp, device->model.name);
+	else
+		device_record_reason(device, "could not be sent to QP %#x: %s", dest_qp,
+				     strerror(errno));
+	return NULL;
+}
+
+struct path *engine_find_path(struct transport *transport, const struct route *route,
+			      uint32_t dest_qp)
+{
+	struct engine *engine = container_of(transport, struct engine, transport);
+	struct device *device = &engine->device;
+
+	if (!is_on_this_host(&device->port, route)) {
+		device_record_reason(device, "went to %s, which is no address of this host",
+				     gid_format(&route->dgid).text);
+		return NULL;
+	}
+
+	struct path *path = rings_find_path(&engine->rings, dest_qp);
+
+	return likely(path) ? path : explain_missing(device, dest_qp);
+}

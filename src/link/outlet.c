@@ -1,0 +1,169 @@
+/* The producer's side of a ring. */
+#include <ctype.h>
+#include <stdio.h>
+
+#include "link/rings.h"
+
+enum {
+	/* Only ACKs may use these, so that one can be published before its completion is seen. */
+	ACK_SLOTS = RING_SLOTS / 4,
+	/* Owning a slot's line before it is needed keeps a stream from stalling at every fence. */
+	PREFETCH_SLOTS = 4,
+};
+
+static struct outlet *to_outlet(struct path *path)
+{
+	return container_of(path, struct outlet, path);
+}
+
+struct outlet *outlet_of(struct path *path)
+{
+	return path->ops == &outlet_ops ? to_outlet(path) : NULL;
+}
+
+static inline bool fits(const struct outlet *outlet, uint32_t slots, uint32_t bytes)
+{
+	return outlet->end.position.slots - outlet->consumed.slots < slots &&
+	       bytes - outlet->consumed.bytes <= RING_BYTES;
+}
+
+static __attribute__((noinline)) bool find_room(struct outlet *outlet, uint32_t slots,
+						uint32_t bytes)
+{
+	outlet->consumed = ring_consumed(outlet->end.ring);
+	if (fits(outlet, slots, bytes))
+		return true;
+	if (!list_is_linked(&outlet->blocked)) {
+		outlet->blocked_at = outlet->consumed.slots;
+		list_append(&outlet->end.rings->blocked, &outlet->blocked);
+	}
+	return false;
+}
+
+bool outlets_check_room(struct rings *rings)
+{
+	bool found = false;
+
+	list_for_each_safe(struct outlet, outlet, &rings->blocked, blocked) {
+		struct ring *ring = outlet->end.ring;
+
+		if (ring_consumed(ring).slots == outlet->blocked_at)
+			continue;
+		if (atomic_load_explicit(&ring->producer_sleep, memory_order_relaxed))
+			atomic_store_explicit(&ring->producer_sleep, 0, memory_order_relaxed);
+		list_remove(&outlet->blocked);
+		rings->sink->room(rings->sink, &outlet->path);
+		found = true;
+	}
+	return found;
+}
+
+static inline struct slot *next_slot(const struct outlet *outlet, uint32_t ahead)
+{
+	return &outlet->end.ring->slots[(outlet->end.position.slots + ahead) % RING_SLOTS];
+}
+
+static inline void publish(struct outlet *outlet, struct slot *slot)
+{
+	/* Release: the slot and its payload come before the mark. */
+	atomic_store_explicit(&slot->mark, ring_mark(outlet->end.position.slots++),
+			      memory_order_release);
+	prefetch_for_writing(next_slot(outlet, PREFETCH_SLOTS));
+}
+
+static inline void send_route(struct outlet *outlet, const struct route *route)
+{
+	struct slot *slot = next_slot(outlet, 0);
+
+	if (outlet->has_route && memcmp(&outlet->route, route, sizeof(slot->route)) == 0)
+		return;
+	outlet->route = *route;
+	outlet->has_route = true;
+	memcpy(slot->route, route, sizeof(slot->route));
+	slot->is_route = true;
+	publish(outlet, slot);
+}
+
+/* A call to memcpy() would cost more than the copy. */
+static inline void copy_small(char *to, const char *from, uint32_t length)
+{
+	if (length >= 8) {
+		memcpy(to, from, 8);
+		memcpy(to + length - 8, from + length - 8, 8);
+		return;
+	}
+	for (uint32_t i = 0; i < length; i++)
+		to[i] = ((const volatile char *)from)[i];
+}
+
+static bool send_burst(struct path *path, const struct route *route, const struct burst *burst,
+		       const void *payload)
+{
+	struct outlet *outlet = to_outlet(path);
+	struct ring_end *end = &outlet->end;
+	uint32_t length = burst->length, bytes = end->position.bytes;
+	uint32_t offset = length > SLOT_INLINE_BYTES ? ring_place(&bytes, length) : 0;
+	uint32_t slots = burst->operation == BURST_ACK ? RING_SLOTS : RING_SLOTS - ACK_SLOTS;
+
+	if (unlikely(!fits(outlet, slots, bytes)) && !find_room(outlet, slots, bytes))
+		return false;
+	if (service_is_datagram(burst->service))
+		send_route(outlet, route);
+
+	struct slot *slot = next_slot(outlet, 0);
+
+	/* The slot comes last, so that a consumer that is polling it takes its line only once. */
+	if (length > SLOT_INLINE_BYTES)
+		memcpy(end->ring->data + offset, payload, length);
+	else
+		copy_small(slot->payload, payload, length);
+	slot->burst = *burst;
+	slot->dlid = route->dlid;
+	slot->is_route = false;
+	publish(outlet, slot);
+	end->position.bytes = bytes;
+	path->ticket = end->position.slots;
+	end->rings->bursts++;
+	ring_end_moved(end, &end->rings->moved_outlets);
+	return true;
+}
+
+static bool is_slow(struct path *path, uint32_t dest_qp, uint32_t ticket)
+{
+	struct outlet *outlet = to_outlet(path);
+	uint32_t unread = outlet->end.position.slots - ring_consumed(outlet->end.ring).slots;
+	const struct qp_record *record =
+		outlet->board ? board_find_qp(outlet->board, dest_qp) : NULL;
+
+	if (outlet->end.position.slots - ticket < unread ||
+	    (record && record->number == dest_qp && record->owes))
+		return true;
+	/* The answer may be behind a burst that we ourselves are keeping waiting. */
+	list_for_each(struct inlet, inlet, &outlet->end.rings->inlets, end.link)
+		if (inlet->is_waiting)
+			return true;
+	return false;
+}
+
+static void diagnose(struct path *path, uint32_t dest_qp, char *text, size_t room)
+{
+	struct outlet *outlet = to_outlet(path);
+
+	if (!outlet->board)
+		return;
+
+	const struct qp_record *record = board_find_qp(outlet->board, dest_qp);
+	struct note note = outlet->board->notes[dest_qp % BOARD_NOTES];
+
+	note.text[sizeof(note.text) - 1] = '\0';
+	for (char *letter = note.text; *letter; letter++)
+		*letter = isascii(*letter) && isprint(*letter) ? *letter : '?';
+	if (note.qp == dest_qp)
+		snprintf(text, room, "%s (QP %#x in process %d)", note.text, dest_qp,
+			 outlet->end.pid);
+	else if (!record || record->number != dest_qp)
+		snprintf(text, room, "went to QP %#x, which process %d has destroyed or never had",
+			 dest_qp, outlet->end.pid);
+}
+
+const struct path_ops outlet_ops = { .send = send_burst, .is_slow = is_slow, .diagnose = diagnose };

@@ -1,0 +1,86 @@
+/*
+ * The memory of one ring, which carries bursts from one process to another.
+ *
+ * Each burst takes a slot of one cache line, which holds its own valid mark and any payload of up
+ * to 16 bytes, so a small message costs one transfer between cores. Longer payloads follow each
+ * other in the data area. Both sides work out their places from their lengths: no offset is shared.
+ */
+#pragma once
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#include "util/route.h"
+#include "wire/burst.h"
+
+enum {
+	RING_SLOTS = 1024,
+	RING_BYTES = 512 * 1024,
+	SLOT_INLINE_BYTES = 16,
+	/* Neighbouring lines are prefetched in pairs. */
+	RING_APART = 2 * CACHE_LINE,
+};
+
+struct slot {
+	union {
+		struct burst burst;
+		unsigned char route[offsetof(struct route, is_global) + 1];
+	};
+	uint16_t dlid;
+	uint8_t is_route; /* the slot gives the route of the datagrams that follow */
+	_Atomic uint8_t mark;
+	char payload[SLOT_INLINE_BYTES];
+};
+
+_Static_assert(sizeof(struct slot) == CACHE_LINE, "a slot is one cache line");
+
+/* Both counts wrap. */
+struct position {
+	uint32_t slots, bytes;
+};
+
+/*
+ * A side that wants waking puts a number other than 0 in its `sleep` word, and a new one each time.
+ * The other sends one message over their socket for each number that it sees.
+ */
+struct ring {
+	/* Written by the consumer. */
+	alignas(RING_APART) _Atomic uint64_t consumed; /* a struct position */
+	alignas(RING_APART) _Atomic uint32_t consumer_sleep;
+	/* Written by the producer. */
+	alignas(RING_APART) _Atomic uint32_t producer_sleep; /* it waits for room */
+	alignas(RING_APART) _Atomic uint32_t writes_directly;
+	alignas(4096) struct slot slots[RING_SLOTS];
+	char data[RING_BYTES];
+};
+
+/* Differs from one lap to the next, and from the zeroes before the first. */
+static inline uint8_t ring_mark(uint32_t slot)
+{
+	return 1 + slot / RING_SLOTS % 2;
+}
+
+/* Moves `*bytes` past a payload, which never straddles the end, and returns its offset. */
+static inline uint32_t ring_place(uint32_t *bytes, uint32_t length)
+{
+	uint32_t size = round_up(length, CACHE_LINE);
+
+	if (*bytes % RING_BYTES + size > RING_BYTES)
+		*bytes = round_up(*bytes, RING_BYTES);
+	*bytes += size;
+	return (*bytes - size) % RING_BYTES;
+}
+
+static inline struct position ring_consumed(struct ring *ring)
+{
+	/* Acquire: the consumer has finished reading what it frees. */
+	uint64_t word = atomic_load_explicit(&ring->consumed, memory_order_acquire);
+
+	return (struct position){ word >> 32, (uint32_t)word };
+}
+
+static inline void ring_set_consumed(struct ring *ring, struct position position)
+{
+	atomic_store_explicit(&ring->consumed, (uint64_t)position.slots << 32 | position.bytes,
+			      memory_order_release);
+}

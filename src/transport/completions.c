@@ -1,0 +1,169 @@
+/* Every work request ends here: in success, in error, or flushed. */
+#include "transport/internal.h"
+
+/* What a ConnectX card puts in a RoCE completion's `sl`, and what UCX reads from it. */
+enum {
+	ROCE_V2_IPV6 = 1,
+	ROCE_V2_IPV4 = 2
+};
+
+static inline struct completion *reserve(struct endpoint *endpoint, struct cq *cq)
+{
+	struct completion *completion = cq_reserve(cq);
+
+	/* The QP cannot fail in the middle of whatever it is doing. */
+	if (unlikely(!completion) && cq->overrun && endpoint->qp.state != IBV_QPS_ERR &&
+	    !list_is_linked(&endpoint->doomed))
+		list_append(&endpoint->transport->doomed, &endpoint->doomed);
+	return completion;
+}
+
+static void report_send(struct endpoint *endpoint, const struct request *request,
+			enum ibv_wc_status status)
+{
+	struct qp *qp = &endpoint->qp;
+	struct completion *completion = reserve(endpoint, qp->send_cq);
+
+	if (unlikely(!completion)) {
+		atomic_store_explicit(&qp->reaping.sends, qp->sends.head, memory_order_release);
+		return;
+	}
+	*completion = (struct completion){
+		.wc = { .wr_id = request->wr_id,
+			.status = status,
+			.opcode = opcodes[request->opcode].completes_as,
+			.byte_len = request->length,
+			.qp_num = qp->number },
+		.reaping = &qp->reaping,
+		.reaps = qp->sends.head,
+		.is_send = true,
+	};
+	cq_commit(qp->send_cq, completion, false);
+}
+
+void complete_send(struct endpoint *endpoint, enum ibv_wc_status status)
+{
+	struct qp *qp = &endpoint->qp;
+	const struct request *request = request_at(qp, qp->sends.head++);
+
+	if (likely(status == IBV_WC_SUCCESS)) {
+		counters_of(endpoint)->sent_messages++;
+		counters_of(endpoint)->sent_bytes += request->length;
+	}
+	if (request->flags & IBV_SEND_SIGNALED || status != IBV_WC_SUCCESS)
+		report_send(endpoint, request, status);
+}
+
+static inline struct completion *begin_receive(struct endpoint *endpoint, const struct inbox *inbox)
+{
+	uint64_t wr_id = endpoint->responder.receive->wr_id;
+	struct completion *completion = reserve(endpoint, inbox->cq);
+
+	endpoint->responder.receive = NULL;
+	if (likely(completion))
+		*completion = (struct completion){
+			.wc = { .wr_id = wr_id,
+				.opcode = IBV_WC_RECV,
+				.qp_num = endpoint->qp.number },
+			.reaping = inbox->reaping,
+		};
+	return completion;
+}
+
+static void describe_origin(struct endpoint *endpoint, struct ibv_wc *wc, const struct burst *burst,
+			    const struct route *origin)
+{
+	wc->src_qp = burst->source_qp & QP_NUMBER_MASK;
+	wc->slid = origin->slid;
+	wc->sl = origin->sl;
+	if (origin->is_global)
+		wc->wc_flags |= IBV_WC_GRH;
+	if (port_is_ethernet(&device_of(endpoint)->port))
+		wc->sl = gid_is_ipv4(&origin->sgid) ? ROCE_V2_IPV4 : ROCE_V2_IPV6;
+}
+
+void complete_receive(struct endpoint *endpoint, const struct inbox *inbox,
+		      const struct burst *burst, uint32_t length, const struct route *origin)
+{
+	const struct qp *qp = &endpoint->qp;
+	struct completion *completion = begin_receive(endpoint, inbox);
+
+	if (unlikely(!completion))
+		return;
+
+	struct ibv_wc *wc = &completion->wc;
+
+	wc->byte_len = length;
+	wc->pkey_index = qp->attr.pkey_index;
+	if (burst->operation == BURST_WRITE)
+		wc->opcode = IBV_WC_RECV_RDMA_WITH_IMM;
+	if (burst->flags & (BURST_IMMEDIATE | BURST_INVALIDATE)) {
+		wc->wc_flags = burst->flags & BURST_IMMEDIATE ? IBV_WC_WITH_IMM : IBV_WC_WITH_INV;
+		wc->imm_data = burst->immediate;
+	}
+	if (origin) {
+		describe_origin(endpoint, wc, burst, origin);
+	} else {
+		wc->src_qp = qp->attr.dest_qp_num;
+		wc->slid = qp->route.dlid;
+		wc->sl = qp->route.sl;
+	}
+	cq_commit(inbox->cq, completion, burst->flags & BURST_SOLICITED);
+}
+
+void fail_receive(struct endpoint *endpoint, const struct inbox *inbox, enum ibv_wc_status status)
+{
+	struct completion *completion = begin_receive(endpoint, inbox);
+
+	if (status != IBV_WC_WR_FLUSH_ERR)
+		explain("QP %#x: a receive failed: the arriving message %s", endpoint->qp.number,
+			device_of(endpoint)->reason);
+	if (!completion)
+		return;
+	completion->wc.status = status;
+	cq_commit(inbox->cq, completion, false);
+}
+
+void flush_sends(struct endpoint *endpoint)
+{
+	struct send_queue *queue = &endpoint->qp.sends;
+
+	while (queue->head != queue->tail)
+		complete_send(endpoint, IBV_WC_WR_FLUSH_ERR);
+	endpoint->requester.next = endpoint->requester.fresh = queue->tail;
+}
+
+void flush_receives(struct endpoint *endpoint)
+{
+	struct receive_queue *own = &endpoint->qp.own_receives;
+	struct inbox inbox;
+
+	if (!inbox_find(endpoint, endpoint->responder.srq, &inbox))
+		return;
+	if (endpoint->responder.receive)
+		fail_receive(endpoint, &inbox, IBV_WC_WR_FLUSH_ERR);
+	while (receive_queue_count(own)) {
+		endpoint->responder.receive = receive_queue_take(own);
+		fail_receive(endpoint, &inbox, IBV_WC_WR_FLUSH_ERR);
+	}
+}
+
+bool inbox_find_xrc(struct endpoint *endpoint, uint32_t number, struct inbox *inbox)
+{
+	struct device *device = device_of(endpoint);
+	const struct xrcd *xrcd = endpoint->qp.xrcd;
+	struct srq *srq = srq_find(device, number);
+
+	if (!xrcd)
+		return device_fault(device, "went to an XRC send QP, which takes no requests");
+	if (!srq)
+		return device_fault(device,
+				    "names SRQ %#x, which the receive QP's process does not have; "
+				    "another process's SRQ cannot be used",
+				    number);
+	if (srq->xrcd->domain != xrcd->domain)
+		return device_fault(device, "names SRQ %#x, which is in another XRC domain",
+				    number);
+	*inbox = (struct inbox){ &srq->queue, srq->cq, &srq->reaping, srq->queue.domain };
+	return true;
+}

@@ -1,0 +1,345 @@
+/* The requester's sending half: it starts requests in order, and cuts them into bursts. */
+#include "transport/internal.h"
+
+enum {
+	/* Half of the PSNs: a peer could not tell more than this from duplicates. */
+	MAX_PSNS_IN_FLIGHT = 1 << 23,
+	/* With this many requests unfinished, the program is after throughput. */
+	STREAMING_REQUESTS = 8,
+};
+
+#define CONTROLLED_QKEY (1u << 31)
+
+static const struct {
+	uint8_t operation, last_flags;
+} wire_forms[OPCODE_COUNT] = {
+	[IBV_WR_RDMA_WRITE] = { BURST_WRITE, 0 },
+	[IBV_WR_RDMA_WRITE_WITH_IMM] = { BURST_WRITE, BURST_IMMEDIATE | BURST_SOLICITED },
+	[IBV_WR_SEND] = { BURST_SEND, BURST_SOLICITED },
+	[IBV_WR_SEND_WITH_IMM] = { BURST_SEND, BURST_IMMEDIATE | BURST_SOLICITED },
+	[IBV_WR_SEND_WITH_INV] = { BURST_SEND, BURST_INVALIDATE | BURST_SOLICITED },
+	[IBV_WR_RDMA_READ] = { BURST_READ, 0 },
+	[IBV_WR_ATOMIC_CMP_AND_SWP] = { BURST_COMPARE_SWAP, 0 },
+	[IBV_WR_ATOMIC_FETCH_AND_ADD] = { BURST_FETCH_ADD, 0 },
+	[IBV_WR_ATOMIC_WRITE] = { BURST_ATOMIC_WRITE, 0 },
+};
+
+void requester_start(struct endpoint *endpoint, uint32_t psn)
+{
+	struct requester *requester = &endpoint->requester;
+
+	requester->acked = requester->next_psn = requester->sent = requester->fresh_psn = psn;
+	requester->retries = requester->rnr_retries = requester->probes = 0;
+	requester->went_back = requester->is_suspicious = false;
+	requester->silence = 0;
+}
+
+void requester_stop(struct endpoint *endpoint)
+{
+	struct requester *requester = &endpoint->requester;
+
+	requester_start(endpoint, requester->sent & PSN_MASK);
+	requester->next = requester->fresh = endpoint->qp.sends.tail;
+	requester->reads = 0;
+	requester->rnr_waiting = requester->is_draining = false;
+	window_charge(endpoint, 0);
+	list_remove(&requester->turn);
+	alarm_cancel(endpoint->transport, &requester->alarm);
+}
+
+void requester_fail(struct endpoint *endpoint, enum ibv_wc_status status)
+{
+	struct qp *qp = &endpoint->qp;
+	const struct request *request = request_at(qp, qp->sends.head);
+	const struct opcode *opcode = &opcodes[request->opcode];
+	const char *reason = device_of(endpoint)->reason;
+
+	if (opcode->traits & OPCODE_LOCAL)
+		explain("QP %#x: %s %s", qp->number, opcode->name, reason);
+	else
+		explain("QP %#x: %s of %u bytes %s", qp->number, opcode->name, request->length,
+			reason);
+	complete_send(endpoint, status);
+	if (service_is_reliable(endpoint->service)) {
+		endpoint_fail(endpoint);
+		return;
+	}
+	/* An unreliable QP goes on receiving. */
+	qp_set_state(qp, IBV_QPS_SQE);
+	requester_stop(endpoint);
+	flush_sends(endpoint);
+}
+
+void requester_check_drained(struct endpoint *endpoint)
+{
+	struct qp *qp = &endpoint->qp;
+
+	if (likely(!endpoint->requester.is_draining) || qp->sends.head != endpoint->requester.fresh)
+		return;
+	endpoint->requester.is_draining = false;
+	if (qp->attr.en_sqd_async_notify)
+		qp_raise(qp, IBV_EVENT_SQ_DRAINED);
+}
+
+static enum step what_follows(const struct endpoint *endpoint)
+{
+	return endpoint->requester.next != endpoint->qp.sends.tail ? STEP_MORE : STEP_IDLE;
+}
+
+/* Completions come in order, so a faulty request waits for those before it, and is tried again. */
+static COLD enum step fail_in_turn(struct endpoint *endpoint, enum ibv_wc_status status)
+{
+	if (endpoint->qp.sends.head == endpoint->requester.next)
+		requester_fail(endpoint, status);
+	return STEP_IDLE;
+}
+
+void endpoint_complete_directly(struct endpoint *endpoint)
+{
+	endpoint->requester.next = ++endpoint->requester.fresh;
+	complete_send(endpoint, IBV_WC_SUCCESS);
+}
+
+static bool change_keys(struct endpoint *endpoint, const struct request *request)
+{
+	struct device *device = device_of(endpoint);
+	const struct qp *qp = &endpoint->qp;
+
+	if (request->opcode == IBV_WR_BIND_MW)
+		return window_bind(device, qp->domain, qp->number, &request->binding);
+	if (!key_can_invalidate(device, qp->domain, 0, request->immediate))
+		return false;
+	key_invalidate(device, request->immediate);
+	return true;
+}
+
+/* A request that changes keys waits for all before it, which might need the old ones to retry. */
+static enum step run_locally(struct endpoint *endpoint, const struct request *request)
+{
+	if (endpoint->qp.sends.head != endpoint->requester.next)
+		return STEP_IDLE;
+	if (!change_keys(endpoint, request))
+		return fail_in_turn(endpoint, IBV_WC_MW_BIND_ERR);
+	endpoint_complete_directly(endpoint);
+	return what_follows(endpoint);
+}
+
+static bool length_is_valid(struct endpoint *endpoint, const struct request *request,
+			    unsigned traits)
+{
+	struct device *device = device_of(endpoint);
+	bool is_datagram = endpoint->service == SERVICE_UD;
+	uint32_t limit = is_datagram ? device->port.max_datagram : device->port.attr.max_msg_sz;
+
+	if (unlikely(request->length > limit))
+		return device_fault(device, "is longer than the port's largest %s of %u bytes",
+				    is_datagram ? "datagram" : "message", limit);
+	if (unlikely(traits & OPCODE_ATOMIC && request->length != sizeof(uint64_t)))
+		return device_fault(device, "needs a buffer of exactly 8 bytes");
+	return true;
+}
+
+/* A bad key must change nothing at the peer. One entry's is checked when the first burst reads it.
+ */
+static bool keys_are_valid(struct endpoint *endpoint, const struct request *request,
+			   unsigned traits)
+{
+	uint32_t right = traits & OPCODE_READS ? IBV_ACCESS_LOCAL_WRITE : ACCESS_LOCAL_READ;
+
+	return (request->sge_count <= 1 && !(traits & OPCODE_READS)) ||
+	       buffer_check(device_of(endpoint), request_buffer(&endpoint->qp, request),
+			    request->length, right);
+}
+
+static void choose_path(struct endpoint *endpoint, const struct request *request)
+{
+	if (qp_is_datagram(&endpoint->qp))
+		endpoint_find_path(endpoint, request_route(&endpoint->qp, request),
+				   request->dest_qp);
+	else if (unlikely(endpoint_is_cut_off(endpoint)) && endpoint->service == SERVICE_UC)
+		endpoint_reconnect(endpoint);
+}
+
+static inline struct burst describe(const struct endpoint *endpoint, const struct request *request,
+				    uint32_t offset)
+{
+	struct burst burst = burst_from(endpoint, wire_forms[request->opcode].operation,
+					endpoint->requester.next_psn);
+
+	burst.address = request->address + offset;
+	burst.rkey = request->rkey;
+	burst.total = request->length;
+	burst.srq = request->srq;
+	if (endpoint->requester.fresh - endpoint->qp.sends.head > STREAMING_REQUESTS)
+		burst.flags = BURST_STREAMING;
+	return burst;
+}
+
+static inline uint8_t last_flags(const struct request *request)
+{
+	unsigned flags = BURST_LAST | wire_forms[request->opcode].last_flags;
+
+	return request->flags & IBV_SEND_SOLICITED ? flags : flags & ~BURST_SOLICITED;
+}
+
+/* A burst of `packets` PSNs has gone; `ends` if it was its request's last. */
+static inline enum step advance(struct endpoint *endpoint, uint32_t packets, bool ends)
+{
+	struct requester *requester = &endpoint->requester;
+
+	requester->next_psn += packets;
+	requester->sent = max_u64(requester->sent, requester->next_psn);
+	requester->next += ends;
+	if (service_is_reliable(endpoint->service)) {
+		requester->ticket = endpoint->path->ticket;
+		window_update(endpoint);
+		if (unlikely(!alarm_is_set(&requester->alarm)))
+			recovery_watch(endpoint);
+	} else if (ends) {
+		requester->acked = requester->next_psn;
+		complete_send(endpoint, IBV_WC_SUCCESS);
+		requester_check_drained(endpoint);
+	}
+	return what_follows(endpoint);
+}
+
+static enum step send_data(struct endpoint *endpoint, const struct request *request,
+			   uint32_t offset)
+{
+	struct path *path = endpoint->path;
+	unsigned shift = endpoint->qp.mtu_shift;
+	uint32_t length = min_u64(request->length - offset, BURST_MAX_BYTES);
+	uint32_t packets = packet_count(length, shift);
+	bool reliable = service_is_reliable(endpoint->service);
+
+	if (path->max_window && reliable) {
+		packets = window_allow(path, packets, true);
+		if (!packets)
+			return STEP_BLOCKED;
+		length = min_u64(length, packets << shift);
+	}
+
+	const void *payload =
+		request_view(&endpoint->qp, request, offset, length, endpoint->transport->scratch);
+	struct burst burst = describe(endpoint, request, offset);
+	bool ends = offset + length == request->length;
+
+	if (unlikely(!payload))
+		return fail_in_turn(endpoint, IBV_WC_LOC_PROT_ERR);
+	burst.length = length;
+	burst.immediate = request->immediate;
+	burst.flags |= (offset ? 0 : BURST_FIRST) | (ends ? last_flags(request) : 0) |
+		       (reliable ? BURST_ACK_REQUEST : 0);
+	if (unlikely(!path->ops->send(path, &endpoint->qp.route, &burst, payload)))
+		return STEP_BLOCKED;
+	return advance(endpoint, packets, ends);
+}
+
+/* A READ, or a part of one, or an atomic. It takes the PSNs of its response. */
+static enum step send_question(struct endpoint *endpoint, const struct request *request,
+			       uint32_t offset)
+{
+	struct path *path = endpoint->path;
+	uint32_t end = read_part_end(path, request, offset);
+	uint32_t packets = packet_count(end - offset, endpoint->qp.mtu_shift);
+	struct burst burst = describe(endpoint, request, offset);
+	struct burst_atomic operands = { request->swap_add, request->compare };
+
+	/* A card takes a limit of 0 as 1. */
+	if (endpoint->requester.reads &&
+	    endpoint->requester.reads >= endpoint->qp.attr.max_rd_atomic)
+		return STEP_IDLE;
+	if (path->max_window && !window_allow(path, packets, false))
+		return STEP_BLOCKED;
+	burst.flags |= BURST_FIRST | BURST_LAST | BURST_ACK_REQUEST;
+	burst.total = end - offset;
+	burst.length = burst.operation == BURST_READ ? 0 : sizeof(operands);
+	if (unlikely(!path->ops->send(path, &endpoint->qp.route, &burst, &operands)))
+		return STEP_BLOCKED;
+	endpoint->requester.reads++;
+	return advance(endpoint, packets, end == request->length);
+}
+
+static enum step send_datagram(struct endpoint *endpoint, const struct request *request)
+{
+	struct path *path = endpoint->path;
+	struct alarm *alarm = &endpoint->requester.alarm;
+	const void *payload = request_view(&endpoint->qp, request, 0, request->length,
+					   endpoint->transport->scratch);
+	struct burst burst = describe(endpoint, request, 0);
+
+	if (unlikely(!payload))
+		return fail_in_turn(endpoint, IBV_WC_LOC_PROT_ERR);
+	burst.flags |= BURST_FIRST | last_flags(request);
+	if (endpoint->qp.sends.tail -
+		    atomic_load_explicit(&endpoint->qp.reaping.sends, memory_order_relaxed) >
+	    STREAMING_REQUESTS)
+		burst.flags |= BURST_STREAMING;
+	burst.mtu_shift = 0;
+	burst.length = request->length;
+	burst.dest_qp = request->dest_qp;
+	burst.immediate = request->immediate;
+	if (request->qkey & CONTROLLED_QKEY)
+		burst.qkey = endpoint->qp.attr.qkey;
+	if (!path->ops->send(path, request_route(&endpoint->qp, request), &burst, payload) &&
+	    !recovery_gives_up_datagram(endpoint))
+		return STEP_BLOCKED;
+	if (unlikely(alarm_is_set(alarm)))
+		alarm_cancel(endpoint->transport, alarm);
+	endpoint->requester.fresh_psn = request->psn + 1;
+	return advance(endpoint, 1, true);
+}
+
+static inline bool must_wait(const struct endpoint *endpoint, const struct request *request)
+{
+	const struct requester *requester = &endpoint->requester;
+	uint32_t packets = packet_count(request->length, endpoint->qp.mtu_shift);
+
+	return endpoint->qp.state != IBV_QPS_RTS ||
+	       (requester->fresh_psn != requester->acked &&
+		requester->fresh_psn + packets - requester->acked > MAX_PSNS_IN_FLIGHT) ||
+	       (request->flags & IBV_SEND_FENCE && requester->reads);
+}
+
+enum step requester_step(struct endpoint *endpoint)
+{
+	struct requester *requester = &endpoint->requester;
+	struct qp *qp = &endpoint->qp;
+
+	if (requester->next == qp->sends.tail || unlikely(requester->rnr_waiting))
+		return STEP_IDLE;
+
+	struct request *request = request_at(qp, requester->next);
+	unsigned traits = opcodes[request->opcode].traits;
+
+	if (requester->next == requester->fresh) {
+		if (unlikely(must_wait(endpoint, request)))
+			return STEP_IDLE;
+		if (unlikely(traits & OPCODE_LOCAL))
+			return run_locally(endpoint, request);
+		if (unlikely(!length_is_valid(endpoint, request, traits)))
+			return fail_in_turn(endpoint, IBV_WC_LOC_LEN_ERR);
+		if (unlikely(!keys_are_valid(endpoint, request, traits)))
+			return fail_in_turn(endpoint, IBV_WC_LOC_PROT_ERR);
+		choose_path(endpoint, request);
+		request->psn = requester->fresh_psn;
+		requester->fresh_psn = request_end_psn(qp, request);
+		requester->fresh++;
+	}
+
+	uint32_t offset = (requester->next_psn - request->psn) << qp->mtu_shift;
+
+	if (endpoint->service == SERVICE_UD)
+		return send_datagram(endpoint, request);
+	if (traits & OPCODE_READS)
+		return send_question(endpoint, request, offset);
+	return send_data(endpoint, request, offset);
+}
+
+void endpoint_send(struct endpoint *endpoint)
+{
+	if (unlikely(endpoint->qp.state > IBV_QPS_SQD))
+		flush_sends(endpoint);
+	else if (!list_is_empty(&endpoint->path->waiting) || requester_step(endpoint) != STEP_IDLE)
+		requester_schedule(endpoint);
+}

@@ -1,0 +1,54 @@
+/*
+ * The window of a path that can lose packets, shared by its QPs. Going back resends all that was in
+ * flight, so the window halves on a loss, and grows slowly while nothing is lost.
+ */
+#include "transport/internal.h"
+
+enum {
+	SMALLEST_WINDOW = 8,
+	GROWTH_PER_WINDOW = 2
+};
+
+static uint32_t window_of(const struct path *path)
+{
+	return path->window && path->window < path->max_window ? path->window : path->max_window;
+}
+
+uint32_t window_allow(struct path *path, uint32_t wanted, bool divisible)
+{
+	uint32_t window = window_of(path);
+	uint32_t room = window - min_u64(window, path->in_flight);
+
+	if (room >= wanted || (!path->in_flight && !divisible))
+		return wanted;
+	/* Filling every small opening would cut bursts into crumbs. */
+	return divisible && room >= window / 2 ? room : 0;
+}
+
+void window_charge(struct endpoint *endpoint, uint32_t packets)
+{
+	struct path *path = endpoint->path;
+	uint32_t before = endpoint->requester.charged;
+
+	path->in_flight += packets - before;
+	endpoint->requester.charged = packets;
+	if (packets < before && !list_is_empty(&path->waiting))
+		path_mark_busy(endpoint->transport, path);
+}
+
+void window_on_progress(struct path *path, uint32_t packets)
+{
+	uint32_t window = window_of(path);
+
+	path->window_growth += packets;
+	if (path->window_growth < window)
+		return;
+	path->window_growth = 0;
+	path->window = window + GROWTH_PER_WINDOW;
+}
+
+void window_on_loss(struct path *path)
+{
+	path->window = max_u64(window_of(path) / 2, SMALLEST_WINDOW);
+	path->window_growth = 0;
+}

@@ -1,0 +1,127 @@
+/* Posting work requests in their classic form. */
+#include "verbs/verb.h"
+
+static inline int set_data(const struct qp *qp, struct request *request,
+			   const struct ibv_send_wr *wr)
+{
+	int error = 0;
+
+	/* Cards ignore the flag on requests that bring data back, and programs set it on those. */
+	if (!(wr->send_flags & IBV_SEND_INLINE) || opcodes[wr->opcode].traits & OPCODE_READS)
+		return request_set_sges(qp, request, wr->sg_list, wr->num_sge);
+	for (int i = 0; i < wr->num_sge && !error; i++)
+		error = request_add_inline(qp, request, to_pointer(wr->sg_list[i].addr),
+					   wr->sg_list[i].length);
+	return error;
+}
+
+static inline int fill(struct qp *qp, uint32_t index, const struct ibv_send_wr *wr,
+		       enum ibv_mw_type window_type)
+{
+	struct request *request = request_at(qp, index);
+	int error = request_begin(qp, index, wr->opcode, wr->wr_id, wr->send_flags);
+
+	if (unlikely(error))
+		return error;
+	request->immediate = wr->imm_data;
+	request->srq = wr->qp_type.xrc.remote_srqn;
+	switch (wr->opcode) {
+	case IBV_WR_BIND_MW:
+		return request_set_binding(request, wr->bind_mw.mw, window_type, wr->bind_mw.rkey,
+					   &wr->bind_mw.bind_info);
+	case IBV_WR_LOCAL_INV:
+		return 0;
+	case IBV_WR_ATOMIC_CMP_AND_SWP:
+		request_set_atomic(request, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
+				   wr->wr.atomic.swap, wr->wr.atomic.compare_add);
+		break;
+	case IBV_WR_ATOMIC_FETCH_AND_ADD:
+		request_set_atomic(request, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
+				   wr->wr.atomic.compare_add, 0);
+		break;
+	default:
+		request_set_remote(request, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+		break;
+	}
+	if (qp_is_datagram(qp))
+		error = request_set_destination(qp, request, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
+						wr->wr.ud.remote_qkey);
+	return unlikely(error) ? error : set_data(qp, request, wr);
+}
+
+static inline int post_chain(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad,
+			     enum ibv_mw_type window_type)
+{
+	struct endpoint *endpoint = to_endpoint(ibv);
+	struct qp *qp = &endpoint->qp;
+	uint32_t count = 0;
+	int error = verb_begin_posting(qp);
+
+	if (likely(!error)) {
+		while (wr && likely(!(error = fill(qp, qp->sends.tail + count, wr, window_type)))) {
+			wr = wr->next;
+			count++;
+		}
+		verb_end_posting(endpoint, count);
+	}
+	if (likely(!error))
+		return 0;
+	*bad = wr;
+	return errno = error;
+}
+
+static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	return post_chain(qp, wr, bad, IBV_MW_TYPE_2);
+}
+
+static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
+{
+	struct ibv_send_wr *bad,
+		wr = { .wr_id = bind->wr_id,
+		       .opcode = IBV_WR_BIND_MW,
+		       .send_flags = bind->send_flags,
+		       .bind_mw = { mw, ibv_inc_rkey(mw->rkey), bind->bind_info } };
+	int error = post_chain(qp, &wr, &bad, IBV_MW_TYPE_1);
+
+	if (!error)
+		mw->rkey = wr.bind_mw.rkey;
+	return error;
+}
+
+static inline int post_receives(struct object *object, struct ibv_recv_wr *wr,
+				struct ibv_recv_wr **bad)
+{
+	int error = verb_check_object(object);
+
+	if (error) {
+		*bad = wr;
+		return error;
+	}
+	engine_lock(engine_of(object));
+	if (object->kind == OBJECT_QP)
+		error = endpoint_post_receives(container_of(object, struct endpoint, qp.object), wr,
+					       bad);
+	else
+		error = srq_post_receives(container_of(object, struct srq, object), wr, bad);
+	engine_unlock(engine_of(object));
+	return unlikely(error) ? errno = error : 0;
+}
+
+static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	return post_receives(&to_qp(qp)->object, wr, bad);
+}
+
+static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	return post_receives(&to_srq(srq)->object, wr, bad);
+}
+
+void post_set_operations(struct verbs_context *verbs)
+{
+	verbs->context.ops.post_send = post_send;
+	verbs->context.ops.bind_mw = bind_mw;
+	verbs->context.ops.post_recv = post_recv;
+	verbs->context.ops.post_srq_recv = post_srq_recv;
+}

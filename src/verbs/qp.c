@@ -1,0 +1,83 @@
+/* Making, changing and destroying queue pairs. */
+#include "verbs/verb.h"
+
+static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	if (verb_enter(context, "ibv_create_qp"))
+		return NULL;
+
+	struct ibv_qp *qp = engine_create_qp(to_context(context), attr);
+
+	if (qp && to_qp(qp)->sends.is_extended)
+		builder_set_operations(&to_qp(qp)->ex);
+	return verb_leave_with(context, qp);
+}
+
+EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+	struct ibv_qp_init_attr_ex attr = { .qp_context = qp_init_attr->qp_context,
+					    .send_cq = qp_init_attr->send_cq,
+					    .recv_cq = qp_init_attr->recv_cq,
+					    .srq = qp_init_attr->srq,
+					    .cap = qp_init_attr->cap,
+					    .qp_type = qp_init_attr->qp_type,
+					    .sq_sig_all = qp_init_attr->sq_sig_all,
+					    .comp_mask = IBV_QP_INIT_ATTR_PD,
+					    .pd = pd };
+	struct ibv_qp *qp = create_qp(pd->context, &attr);
+
+	qp_init_attr->cap = attr.cap;
+	return qp;
+}
+
+EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
+{
+	if (!to_qp(qp)->sends.is_extended)
+		return refuse_null(EOPNOTSUPP,
+				   "QP %#x was made without IBV_QP_INIT_ATTR_SEND_OPS_FLAGS",
+				   qp->qp_num);
+	return &to_qp(qp)->ex;
+}
+
+EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
+{
+	int error = verb_enter_object(&to_qp(qp)->object, __func__);
+
+	return error ? error
+		     : verb_leave(qp->context, endpoint_modify(to_endpoint(qp), attr, attr_mask));
+}
+
+EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, UNUSED int attr_mask,
+			struct ibv_qp_init_attr *init_attr)
+{
+	int error = verb_enter_object(&to_qp(qp)->object, __func__);
+
+	if (error)
+		return error;
+	endpoint_query(to_endpoint(qp), attr);
+	*init_attr = (struct ibv_qp_init_attr){ .qp_context = qp->qp_context,
+						.send_cq = qp->send_cq,
+						.recv_cq = qp->recv_cq,
+						.srq = qp->srq,
+						.cap = attr->cap,
+						.qp_type = qp->qp_type,
+						.sq_sig_all = to_qp(qp)->sends.signals_all };
+	return verb_leave(qp->context, 0);
+}
+
+/* Only a message's last 8 bytes are ordered after the rest, which is less than this call means. */
+EXPORT int ibv_query_qp_data_in_order(UNUSED struct ibv_qp *qp, UNUSED enum ibv_wr_opcode op,
+				      UNUSED uint32_t flags)
+{
+	return 0;
+}
+
+EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
+{
+	return verb_destroy(&to_qp(qp)->object, __func__);
+}
+
+void qp_set_operations(struct verbs_context *verbs)
+{
+	verbs->create_qp_ex = create_qp;
+}
