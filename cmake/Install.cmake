@@ -36,6 +36,7 @@ write_basic_package_version_file(anyverbs-config-version.cmake COMPATIBILITY Sam
 install(FILES packaging/anyverbs-config.cmake ${PROJECT_BINARY_DIR}/anyverbs-config-version.cmake
   DESTINATION lib/cmake/anyverbs)
 
+set(CPACK_VERBATIM_VARIABLES ON)
 set(CPACK_GENERATOR DEB TGZ)
 set(CPACK_PACKAGE_VERSION ${ANYVERBS_VERSION})
 set(CPACK_PACKAGE_FILE_NAME anyverbs-${ANYVERBS_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
