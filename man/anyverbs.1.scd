@@ -51,6 +51,11 @@ A flag's variable is 1 or 0.
 	The size to ask for each UDP socket's buffer; 4194304 by default. The
 	kernel gives no more than net.core.rmem_max and net.core.wmem_max.
 
+*--cm-timeout* _MS_, ANYVERBS_CM_TIMEOUT
+	How long the connection manager waits for an answer before it asks again,
+	rounded up to 4.096 microseconds times a power of two. It asks 16 times.
+	The default, 4294, is the kernel's.
+
 *--verbose*, ANYVERBS_VERBOSE
 	Say why each refused call was refused.
 

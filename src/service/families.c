@@ -2,9 +2,11 @@
 #include "service/service.h"
 
 extern const struct family session_family;
+extern const struct family cm_family;
 extern const struct family network_family;
 
 const struct family *const service_families[FAMILY_COUNT] = {
 	[FAMILY_SESSION] = &session_family,
+	[FAMILY_CM] = &cm_family,
 	[FAMILY_NETWORK] = &network_family,
 };

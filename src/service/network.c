@@ -6,6 +6,7 @@
 
 #include "control/network.h"
 #include "link/udp.h"
+#include "service/mad.h"
 #include "service/service.h"
 #include "service/socket_group.h"
 
@@ -36,7 +37,7 @@ static bool arrive(UNUSED struct sink *sink, const struct burst *burst, const vo
 {
 	if (burst->service == SERVICE_UD && burst->dest_qp == GSI_QP && burst->qkey == GSI_QKEY &&
 	    burst->length == MAD_BYTES)
-		(void)payload, (void)origin;
+		mad_receive_from_network(origin, payload);
 	return true;
 }
 

@@ -40,6 +40,18 @@ static inline bool gid_is_multicast(const union ibv_gid *gid)
 	return gid->raw[0] == 0xff || (gid_is_ipv4(gid) && gid->raw[12] >> 4 == 0xe);
 }
 
+/* The way back. */
+static inline struct route route_reversed(const struct route *route)
+{
+	struct route back = *route;
+
+	back.sgid = route->dgid;
+	back.dgid = route->sgid;
+	back.slid = route->dlid;
+	back.dlid = route->slid;
+	return back;
+}
+
 /* The port lies at the same place in both families. */
 union socket_address {
 	struct sockaddr_in6 ipv6;

@@ -54,6 +54,17 @@ static const char *parse_socket_buffer(struct settings *settings, const char *va
 	return NULL;
 }
 
+static const char *parse_cm_timeout(struct settings *settings, const char *value)
+{
+	char *end;
+	unsigned long milliseconds = strtoul(value, &end, 10);
+
+	if (*end || milliseconds < 1 || milliseconds > 3600000)
+		return "a number of milliseconds from 1 to 3600000";
+	settings->cm_timeout = (unsigned)milliseconds;
+	return NULL;
+}
+
 const struct setting setting_table[] = {
 	{ "device", "ANYVERBS_DEVICE", "KIND", "The device: roce (the default) or ib",
 	  parse_device },
@@ -62,12 +73,15 @@ const struct setting setting_table[] = {
 	  parse_network },
 	{ "socket-buffer", "ANYVERBS_SOCKET_BUFFER", "BYTES",
 	  "The size to ask for each UDP socket's buffer (4194304)", parse_socket_buffer },
+	{ "cm-timeout", "ANYVERBS_CM_TIMEOUT", "MS",
+	  "How long the connection manager waits before it asks a peer again (4294)",
+	  parse_cm_timeout },
 	{ "verbose", "ANYVERBS_VERBOSE", NULL, "Say why each refused call was refused",
 	  parse_verbose },
 	{ 0 },
 };
 
-static struct settings current = { .socket_buffer = 4 << 20 };
+static struct settings current = { .socket_buffer = 4 << 20, .cm_timeout = 4294 };
 
 static void read_environment(void)
 {

@@ -22,6 +22,7 @@ struct settings {
 	enum verbosity verbosity;
 	char network[16];       /* the interface's name; empty while the network is closed */
 	unsigned socket_buffer; /* bytes */
+	unsigned cm_timeout;    /* milliseconds */
 	char problem[256];      /* empty, or what is wrong with a variable */
 };
 

@@ -1,0 +1,2 @@
+add_part(connection_manager control wire util anyverbs-ibverbs)
+add_abi_library(librdmacm SONAME librdmacm.so.1 MAP rdmacm.map PART connection_manager)

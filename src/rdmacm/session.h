@@ -1,0 +1,50 @@
+/*
+ * What all of a process's ids share: the device, a connection to the service, a thread that hears
+ * from it, and one lock. Everything in this library holds that lock unless it says otherwise. It is
+ * taken before the engine's, never after.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "control/control.h"
+#include "rdmacm/abi.h"
+#include "util/explain.h"
+#include "util/random.h"
+#include "util/table.h"
+
+enum {
+	SESSION_PORT = 1
+};
+
+struct session {
+	struct ibv_context *context; /* NULL until the first call */
+	struct ibv_pd *pd;
+	struct ibv_xrcd *xrcd; /* opened on first use */
+	struct ibv_device_attr device;
+	struct control control;
+	int epoll;
+	int gid_count; /* the slots of the table, filled or not */
+	bool is_ethernet;
+	struct table ids; /* by endpoint number */
+	struct random_pool random;
+	unsigned generation; /* grows in a forked child, where the parent's objects are dead */
+	pthread_mutex_t lock;
+	pthread_cond_t acknowledged; /* an event has been */
+};
+
+extern struct session session;
+
+/* Takes the lock and opens the device if need be. Returns false, with errno set, if it cannot. */
+bool session_enter(const char *call);
+/* Drops the lock. Turns 0 or an errno value into the 0 or -1 that this interface returns. */
+int session_leave(int error);
+
+/* Whether the caller could be cancelled before it entered; it cannot be while it holds the lock. */
+int session_cancellation(void);
+
+/* The body of a public call: evaluates `work`, which yields 0 or a refusal, under the lock. */
+#define SESSION_CALL(work) (session_enter(__func__) ? session_leave(work) : -1)
+
+/* Starts a detached thread that takes no signal. Returns 0 or a refusal. */
+int session_start_thread(void *(*run)(void *), void *argument);

@@ -1,0 +1,344 @@
+/* The connection manager's family: joins clients' endpoints to the ports, the machine and QP 1. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "service/cm_machine.h"
+#include "service/mad.h"
+#include "service/ports.h"
+#include "service/service.h"
+#include "util/random.h"
+
+/*
+ * The kernel ignores requests beyond a listener's backlog, and their senders try again seconds
+ * later. Queueing them gives the same events sooner; this only bounds what a flood can cost.
+ */
+#define MAX_UNANSWERED 65536
+
+/* One client's endpoints. */
+struct holdings {
+	struct list endpoints;
+	size_t unanswered;
+};
+
+struct endpoint {
+	struct table_node node;
+	struct list link;
+	struct client *client;
+	struct bound_port port; /* its binding's port is 0 if a request made this endpoint */
+	struct cm_connection *connection;
+	uint32_t listener; /* until the request that made this is answered */
+};
+
+static const struct cm_ops ops;
+static struct cm_machine machine = { .ops = &ops };
+static struct table endpoints;
+
+static void ring(struct alarm *alarm)
+{
+	cm_expire(&machine, clock_now());
+	alarm_set(alarm, timers_next(&machine.timers));
+}
+
+/* Follows every call of the machine. */
+static void schedule(void)
+{
+	static struct alarm alarm = { .ring = ring };
+
+	alarm_set(&alarm, timers_next(&machine.timers));
+}
+
+static bool is_unused(uint32_t number)
+{
+	return number && !table_find(&endpoints, number) && !cm_find(&machine, number);
+}
+
+/* A random start keeps clear of an earlier service's numbers, which peers may remember. */
+static uint32_t next_number(void)
+{
+	static uint32_t number;
+
+	if (!number)
+		random_fill(&number, sizeof(number));
+	while (!is_unused(++number))
+		continue;
+	return number;
+}
+
+static uint32_t number_of(const struct endpoint *endpoint)
+{
+	return (uint32_t)endpoint->node.key;
+}
+
+static struct holdings *holdings_of(const struct client *client)
+{
+	return client->data[FAMILY_CM];
+}
+
+static struct endpoint *endpoint_create(struct client *client, uint32_t number)
+{
+	if (!holdings_of(client)) {
+		client->data[FAMILY_CM] = calloc(1, sizeof(struct holdings));
+		if (!holdings_of(client))
+			return NULL;
+		list_init(&holdings_of(client)->endpoints);
+	}
+
+	struct endpoint *endpoint = calloc(1, sizeof(*endpoint));
+
+	if (!endpoint)
+		return NULL;
+	endpoint->client = client;
+	table_insert(&endpoints, &endpoint->node, number);
+	list_append(&holdings_of(client)->endpoints, &endpoint->link);
+	return endpoint;
+}
+
+static void mark_answered(struct endpoint *endpoint)
+{
+	holdings_of(endpoint->client)->unanswered -= endpoint->listener != 0;
+	endpoint->listener = 0;
+}
+
+static void endpoint_destroy(struct endpoint *endpoint)
+{
+	mark_answered(endpoint);
+	if (endpoint->connection)
+		cm_release(&machine, endpoint->connection, clock_now());
+	if (endpoint->port.binding.port)
+		ports_unbind(&endpoint->port);
+	table_remove(&endpoints, &endpoint->node);
+	list_remove(&endpoint->link);
+	free(endpoint);
+	schedule();
+}
+
+static int endpoint_bind(struct endpoint *endpoint, const struct cm_binding *binding)
+{
+	endpoint->port.binding = *binding;
+	endpoint->port.binding.endpoint = number_of(endpoint);
+	endpoint->port.device = (uint8_t)endpoint->client->greeting.device;
+
+	int error = ports_bind(&endpoint->port);
+
+	if (error)
+		endpoint->port.binding.port = 0;
+	return error;
+}
+
+/* The body of each request that uses this starts with the endpoint's number. */
+static struct endpoint *find_endpoint(struct request *request)
+{
+	uint32_t number = *(const uint32_t *)request->body;
+	struct table_node *node = table_find(&endpoints, number);
+	struct endpoint *endpoint = node ? container_of(node, struct endpoint, node) : NULL;
+
+	if (endpoint && endpoint->client == request->client)
+		return endpoint;
+	request_refuse(request, ENOENT, "this process has no endpoint %#x", number);
+	return NULL;
+}
+
+static void send_message(UNUSED struct cm_machine *unused, const struct cm_peer *peer,
+			 const struct cm_message *message)
+{
+	uint8_t mad[CM_MAD_BYTES];
+
+	cm_encode(mad, message);
+	mad_send(peer, mad);
+}
+
+static enum cm_verdict admit(UNUSED struct cm_machine *unused, struct cm_connection *connection,
+			     const struct cm_message *request)
+{
+	struct bound_port *port = ports_find_listener(request, &connection->peer);
+
+	if (!port)
+		return CM_NO_LISTENER;
+
+	struct client *client = container_of(port, struct endpoint, port)->client;
+	struct endpoint *endpoint = holdings_of(client)->unanswered < MAX_UNANSWERED
+					    ? endpoint_create(client, next_number())
+					    : NULL;
+
+	if (!endpoint)
+		return CM_BUSY;
+	holdings_of(client)->unanswered++;
+	endpoint->listener = port->binding.endpoint;
+	endpoint->connection = connection;
+	connection->owner = endpoint;
+	connection->local_id = number_of(endpoint);
+	return CM_ADMITTED;
+}
+
+static void report(UNUSED struct cm_machine *unused, struct cm_connection *connection,
+		   enum cm_cause cause, const struct cm_message *message)
+{
+	struct endpoint *endpoint = connection->owner;
+	bool is_new = connection->state == CM_REQ_RECEIVED || connection->state == CM_SIDR_RECEIVED;
+	struct cm_notice notice = { .endpoint = number_of(endpoint),
+				    .listener = is_new ? endpoint->listener : 0,
+				    .peer = connection->peer,
+				    .cause = cause,
+				    .state = connection->state };
+
+	if (message->kind)
+		cm_encode(notice.mad, message);
+	client_notify(endpoint->client, CM_EVENT, &notice, sizeof(notice), -1);
+}
+
+static const struct cm_ops ops = { send_message, admit, report };
+
+void cm_service_receive(const struct cm_peer *sender, const uint8_t mad[CM_MAD_BYTES])
+{
+	struct cm_message message;
+
+	if (cm_decode(&message, mad))
+		cm_receive(&machine, sender, &message, clock_now());
+	schedule();
+}
+
+static void refuse_port(struct request *request, int error, const struct cm_binding *binding)
+{
+	if (binding->port)
+		request_refuse(
+			request, error,
+			"port %u of port space %#x is taken on this host; choose another, or "
+			"0 for any free one",
+			binding->port, binding->space);
+	else
+		request_refuse(
+			request, error,
+			"every port of port space %#x is taken; destroy ids that are finished",
+			binding->space);
+}
+
+static void handle_bind(struct request *request)
+{
+	struct endpoint *endpoint = endpoint_create(request->client, next_number());
+
+	if (!endpoint) {
+		request_refuse(request, ENOMEM, "the service is out of memory");
+		return;
+	}
+
+	int error = endpoint_bind(endpoint, request->body);
+
+	if (error) {
+		refuse_port(request, error, request->body);
+		endpoint_destroy(endpoint);
+		return;
+	}
+	request_reply(request, &endpoint->port.binding, sizeof(struct cm_binding), -1);
+}
+
+static void handle_listen(struct request *request)
+{
+	const struct cm_listen *listen = request->body;
+	struct endpoint *endpoint = find_endpoint(request);
+	int error = endpoint ? ports_listen(&endpoint->port, listen->family_only) : 0;
+
+	if (error)
+		refuse_port(request, error, &endpoint->port.binding);
+}
+
+/* A command may cross a notice that makes it pointless. The machine then ignores it. */
+static void handle_send(struct request *request)
+{
+	const struct cm_command *command = request->body;
+	struct endpoint *endpoint = find_endpoint(request);
+	struct cm_message message;
+
+	if (!endpoint || !cm_decode(&message, command->mad))
+		return;
+	mark_answered(endpoint);
+	if (!endpoint->connection)
+		endpoint->connection =
+			cm_create(&machine, command->endpoint, endpoint, &command->peer);
+	if (endpoint->connection)
+		cm_send(&machine, endpoint->connection, &message, clock_now());
+	schedule();
+}
+
+static void handle_establish(struct request *request)
+{
+	struct endpoint *endpoint = find_endpoint(request);
+
+	if (endpoint && endpoint->connection)
+		cm_establish(&machine, endpoint->connection, clock_now());
+	schedule();
+}
+
+static void handle_destroy(struct request *request)
+{
+	struct endpoint *endpoint = find_endpoint(request);
+
+	if (endpoint)
+		endpoint_destroy(endpoint);
+}
+
+static void handle_restate(struct request *request)
+{
+	const struct cm_statement *statement = request->body;
+	uint32_t number = statement->binding.endpoint;
+	struct endpoint *endpoint =
+		is_unused(number) ? endpoint_create(request->client, number) : NULL;
+	bool is_passive = !statement->binding.port;
+	struct cm_message first, reply;
+
+	if (!endpoint)
+		return;
+	/* A client that comes back late may have lost its port, but it keeps its connection. */
+	if (!is_passive)
+		endpoint_bind(endpoint, &statement->binding);
+	if (statement->state == CM_IDLE || statement->state >= CM_STATE_COUNT ||
+	    !cm_decode(&first, statement->request))
+		return;
+	endpoint->connection = cm_create(&machine, number, endpoint, &statement->peer);
+	if (endpoint->connection)
+		cm_restore(&machine, endpoint->connection, statement->state, is_passive, &first,
+			   cm_decode(&reply, statement->reply) ? &reply : NULL, clock_now());
+	schedule();
+}
+
+static void client_gone(struct client *client)
+{
+	struct holdings *holdings = holdings_of(client);
+
+	if (!holdings)
+		return;
+	list_for_each_safe(struct endpoint, endpoint, &holdings->endpoints, link)
+		endpoint_destroy(endpoint);
+	free(holdings);
+}
+
+/* Nobody spoke for a program that died, or let go, while there was no service. */
+static void recovered(void)
+{
+	table_for_each(node, &endpoints) {
+		struct cm_connection *ours = container_of(node, struct endpoint, node)->connection;
+
+		if (!ours || !ours->peer.is_local || !ours->remote_id)
+			continue;
+
+		const struct cm_connection *theirs = cm_find(&machine, ours->remote_id);
+
+		if (!theirs || theirs->state == CM_TIMEWAIT || theirs->state == CM_CLOSED)
+			cm_lose_peer(&machine, ours, clock_now());
+	}
+	schedule();
+}
+
+const struct family cm_family = {
+	.handlers =
+		(const struct handler[]){
+			{ CM_BIND, sizeof(struct cm_binding), handle_bind },
+			{ CM_LISTEN, sizeof(struct cm_listen), handle_listen },
+			{ CM_SEND, sizeof(struct cm_command), handle_send },
+			{ CM_ESTABLISH, sizeof(uint32_t), handle_establish },
+			{ CM_DESTROY, sizeof(uint32_t), handle_destroy },
+			{ CM_RESTATE, sizeof(struct cm_statement), handle_restate },
+			{ 0 },
+		},
+	.client_gone = client_gone,
+	.recovered = recovered,
+};

@@ -1,0 +1,20 @@
+/* The port spaces of the connection manager, with the kernel's rules for sharing a port. */
+#pragma once
+
+#include "control/cm.h"
+#include "util/table.h"
+#include "wire/cm.h"
+
+struct bound_port {
+	struct cm_binding binding;
+	struct table_node node;
+	uint8_t device; /* it hears only requests from this kind */
+};
+
+/* These return 0 or an errno value. Binding to port 0 picks a free one. */
+int ports_bind(struct bound_port *port);
+int ports_listen(struct bound_port *port, bool family_only);
+void ports_unbind(struct bound_port *port);
+
+struct bound_port *ports_find_listener(const struct cm_message *request,
+				       const struct cm_peer *sender);
