@@ -39,6 +39,7 @@ static void after_fork_in_child(void)
 		running->device.inherited = true;
 		leases_drop(&running->leases);
 		rings_drop(&running->rings);
+		control_forget(&running->service);
 		close_own_descriptors(running);
 		pthread_mutex_unlock(&running->lock);
 	}
@@ -55,6 +56,7 @@ static void release(struct engine *engine)
 {
 	int saved = errno;
 
+	control_close(&engine->service);
 	if (engine->leases.rings) {
 		leases_finish(&engine->leases);
 		rings_finish(&engine->rings);
@@ -95,7 +97,10 @@ static int set_up(struct engine *engine)
 		       engine->board_descriptor, model.fabric))
 		return refuse(errno, "cannot make the device's descriptors: %s", strerror(errno));
 	leases_init(&engine->leases, &engine->rings, model.qp_numbers, model.attr.orig_attr.max_qp);
-	return engine_start_thread(engine);
+	error = control_open(&engine->service, &(struct control_options){
+						       .epoll = engine->epoll,
+						       .status_memory = engine->board_descriptor });
+	return error ? error : engine_start_thread(engine);
 }
 
 static struct engine *start(void)

@@ -7,6 +7,7 @@
 
 #include <pthread.h>
 
+#include "control/control.h"
 #include "link/lease.h"
 #include "transport/transport.h"
 
@@ -39,6 +40,7 @@ struct engine {
 	struct rings rings;
 	struct transport transport;
 	struct leases leases;
+	struct control service; /* each module that needs it adds a control_user */
 
 	int epoll;
 	int kick; /* an eventfd that wakes the thread */

@@ -7,6 +7,7 @@
 #include "rdmacm/connect.h"
 #include "rdmacm/path.h"
 #include "rdmacm/qp.h"
+#include "verbs/private.h"
 
 /* Private data is at the same place in both kinds of parameter. */
 static void put_private_data(struct event *event, const struct cm_message *message, size_t offset)
@@ -115,8 +116,16 @@ static bool finish_response(struct event *event)
 	return true;
 }
 
+/* What the peer sent before it left, its last ACKs too, must not be flushed. */
+static bool finish_disconnection(UNUSED struct event *event)
+{
+	anyverbs_catch_up(session.context);
+	return true;
+}
+
 static bool finish_rejection(struct event *event)
 {
+	finish_disconnection(event);
 	qp_fail(event->owner);
 	return true;
 }
@@ -151,6 +160,7 @@ static struct event *event_for_message(struct id *id, const struct cm_message *m
 	} else if (message->kind == CM_REJ) {
 		event->finish = finish_rejection;
 	} else if (message->kind != CM_SIDR_REP) {
+		event->finish = message->kind == CM_RTU ? NULL : finish_disconnection;
 		return event;
 	} else if (message->reason) {
 		event->rdma.event = RDMA_CM_EVENT_UNREACHABLE;
