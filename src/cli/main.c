@@ -12,6 +12,7 @@ static const struct command {
 } commands[] = {
 	{ "run", command_run, "Run a program with an RDMA device" },
 	{ "env", command_env, "Print the same settings as shell exports" },
+	{ "devices", command_devices, "Describe the devices" },
 };
 
 EXPORT const char *argp_program_version = "anyverbs " ANYVERBS_VERSION;

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <strings.h>
 
+const char *const device_kind_names[] = { [DEVICE_ROCE] = "roce", [DEVICE_IB] = "ib", NULL };
+
 static const char *parse_flag(bool *flag, const char *value)
 {
 	*flag = strcmp(value, "1") == 0;
@@ -14,10 +16,8 @@ static const char *parse_flag(bool *flag, const char *value)
 
 static const char *parse_device(struct settings *settings, const char *value)
 {
-	static const char *const names[] = { [DEVICE_ROCE] = "roce", [DEVICE_IB] = "ib" };
-
-	for (size_t kind = 0; kind < ARRAY_SIZE(names); kind++) {
-		if (strcasecmp(value, names[kind]) == 0) {
+	for (size_t kind = 0; device_kind_names[kind]; kind++) {
+		if (strcasecmp(value, device_kind_names[kind]) == 0) {
 			settings->device = (enum device_kind)kind;
 			return NULL;
 		}

@@ -11,6 +11,9 @@ enum device_kind {
 	DEVICE_IB,
 };
 
+/* What --device calls each kind. Ends with NULL. */
+extern const char *const device_kind_names[];
+
 enum verbosity {
 	VERBOSITY_QUIET = -1,
 	VERBOSITY_NORMAL,

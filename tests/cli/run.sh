@@ -50,6 +50,16 @@ env_gives_a_shell_what_run_gives_a_program() {
 	cmp direct.log evaluated.log
 }
 
+devices_describes_every_kind_or_the_chosen_one() {
+	run all anyverbs devices
+	expect all '^any_roce0 \(--device roce\)$'
+	expect all '^  gid 1 +10.77.0.1 on eth0$'
+	expect all '^any_ib0 '
+	run one anyverbs devices --device ib
+	expect one '^  lid +[1-9]'
+	expect_no one any_roce0
+}
+
 help_lists_commands_and_options() {
 	run help anyverbs --help
 	expect help '^ +run +Run a program'
@@ -66,3 +76,4 @@ check bad_usage_names_the_cause
 check the_users_own_variables_are_kept_and_nesting_adds_nothing
 check env_gives_a_shell_what_run_gives_a_program
 check help_lists_commands_and_options
+check devices_describes_every_kind_or_the_chosen_one
