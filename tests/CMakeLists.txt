@@ -1,6 +1,9 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 include_directories(.)
 
+add_library(fixture STATIC support/fixture.c)
+target_link_libraries(fixture PUBLIC PkgConfig::CMOCKA ibverbs)
+
 set(SANDBOX ${CMAKE_CURRENT_SOURCE_DIR}/support/sandbox ${PROJECT_BINARY_DIR})
 
 # Registers COMMAND as the test FOLDER/NAME. One that runs in the sandbox usually has a pair of
@@ -28,12 +31,12 @@ function(add_unit_test name)
 endfunction()
 
 # add_device_test(NAME [DEVICES roce ib] [OPTIONS --verbose] [LIBRARIES ...]): NAME.c, a cmocka
-# program linked with the system's rdma-core. It runs unprivileged in the sandbox, under
-# `anyverbs run OPTIONS`: as FOLDER/NAME, or as FOLDER/NAME/DEVICE for each of DEVICES.
+# program linked with support/fixture.c and the system's rdma-core. It runs unprivileged in the
+# sandbox, under `anyverbs run OPTIONS`: as FOLDER/NAME, or as FOLDER/NAME/DEVICE for each of DEVICES.
 function(add_device_test name)
   cmake_parse_arguments(ARG "" "" "DEVICES;OPTIONS;LIBRARIES" ${ARGN})
   get_filename_component(group ${CMAKE_CURRENT_SOURCE_DIR} NAME)
-  add_test_program(${name} PkgConfig::CMOCKA ${ARG_LIBRARIES} ibverbs rdmacm pthread)
+  add_test_program(${name} fixture ${ARG_LIBRARIES} ibverbs rdmacm pthread)
   set(run ${SANDBOX} unprivileged anyverbs run ${ARG_OPTIONS})
   if(NOT ARG_DEVICES)
     register_test(${name} 2 ${run} ${group}_${name})

@@ -1,0 +1,1 @@
+add_device_test(transfers DEVICES roce ib)
