@@ -5,6 +5,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "device/fast.h"
+
 int memory_populate(uint64_t address, uint64_t length, bool writable)
 {
 	uint64_t start = address & -(uint64_t)getpagesize();
@@ -24,6 +26,33 @@ static bool page_fault(struct device *device, const struct key_entry *entry, uin
 			    address, need, entry->key);
 }
 
+static void read_scattered(const struct key_entry *entry, uint64_t address, char *to,
+			   uint32_t length)
+{
+	for (uint32_t done = 0, piece; done < length; done += piece) {
+		piece = length - done;
+
+		const void *from = fast_locate(entry, address + done, &piece);
+
+		memcpy(to + done, from, piece);
+	}
+}
+
+static void write_scattered(const struct key_entry *entry, uint64_t address, const char *from,
+			    uint32_t length)
+{
+	for (uint32_t done = 0, piece; done < length; done += piece) {
+		piece = length - done;
+
+		void *to = fast_locate(entry, address + done, &piece);
+
+		if (length - done - piece < sizeof(uint64_t))
+			copy_in_order(to, from + done, piece);
+		else
+			memcpy(to, from + done, piece);
+	}
+}
+
 /* On-demand memory is copied by the kernel, which reports a missing page instead of faulting. */
 bool memory_read_unusual(struct device *device, const struct key_entry *entry, uint64_t address,
 			 void *to, uint32_t length)
@@ -31,6 +60,10 @@ bool memory_read_unusual(struct device *device, const struct key_entry *entry, u
 	struct iovec ours = { to, length };
 	struct iovec theirs = { to_pointer(key_host_address(entry, address)), length };
 
+	if (entry->backing == BACKING_SCATTERED) {
+		read_scattered(entry, address, to, length);
+		return true;
+	}
 	if (entry->backing == BACKING_NULL) {
 		memset(to, 0, length);
 		return true;
@@ -49,6 +82,10 @@ bool memory_write_unusual(struct device *device, const struct key_entry *entry, 
 	struct iovec theirs[] = { { to_pointer(host), length - tail },
 				  { to_pointer(host + length - tail), tail } };
 
+	if (entry->backing == BACKING_SCATTERED) {
+		write_scattered(entry, address, from, length);
+		return true;
+	}
 	if (entry->backing == BACKING_NULL)
 		return true;
 	return process_vm_writev(gettid(), &ours, 1, theirs, 2, 0) == length ||
@@ -58,16 +95,20 @@ bool memory_write_unusual(struct device *device, const struct key_entry *entry, 
 _Atomic uint64_t *memory_word(struct device *device, const struct key_entry *entry,
 			      uint64_t address)
 {
-	uint64_t host = key_host_address(entry, address);
+	uint32_t length = sizeof(uint64_t);
+	uint64_t host = entry->backing == BACKING_SCATTERED
+				? (uintptr_t)fast_locate(entry, address, &length)
+				: key_host_address(entry, address);
 
-	if (host % sizeof(uint64_t)) {
+	if (host % sizeof(uint64_t) || length < sizeof(uint64_t)) {
 		device_record_reason(device,
 				     "uses rkey %#x, whose iova puts %#" PRIx64
-				     " in memory that is not 8-byte aligned",
+				     " in memory that is not one aligned word",
 				     entry->key, address);
 		return NULL;
 	}
-	if (entry->backing != BACKING_PLAIN && memory_populate(host, sizeof(uint64_t), true)) {
+	if (entry->backing != BACKING_PLAIN && entry->backing != BACKING_SCATTERED &&
+	    memory_populate(host, sizeof(uint64_t), true)) {
 		page_fault(device, entry, address, "writing");
 		return NULL;
 	}

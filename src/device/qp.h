@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/address.h"
+#include "device/fast.h"
 #include "device/receives.h"
 #include "device/window.h"
 
@@ -17,6 +18,7 @@ struct request {
 			uint32_t immediate; /* or the key to invalidate */
 		};
 		struct binding binding;
+		struct registration registration;
 	};
 	union {
 		uint32_t srq;

@@ -25,16 +25,24 @@ static int check_on_demand(const struct model *model, const struct extent *exten
 	return 0;
 }
 
+int region_check_access(uint32_t access, uint32_t known)
+{
+	if (access & ~known)
+		return refuse(EINVAL, "access has the unknown bits %#x", access & ~known);
+	if (access & REMOTE_CHANGE && !(access & IBV_ACCESS_LOCAL_WRITE))
+		return refuse(EINVAL,
+			      "remote write or atomic access also needs IBV_ACCESS_LOCAL_WRITE");
+	return 0;
+}
+
 int region_prepare(const struct model *model, const struct extent *extent)
 {
 	uint32_t access = extent->access;
 	bool writable = access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+	int error = region_check_access(access, KNOWN_ACCESS);
 
-	if (access & ~KNOWN_ACCESS)
-		return refuse(EINVAL, "access has the unknown bits %#x", access & ~KNOWN_ACCESS);
-	if (access & REMOTE_CHANGE && !(access & IBV_ACCESS_LOCAL_WRITE))
-		return refuse(EINVAL,
-			      "remote write or atomic access also needs IBV_ACCESS_LOCAL_WRITE");
+	if (error)
+		return error;
 	if (extent->length > model->attr.orig_attr.max_mr_size)
 		return refuse(EINVAL,
 			      "length is %" PRIu64 ", but the device's max_mr_size is %" PRIu64,
@@ -117,6 +125,8 @@ int region_change(struct region *region, struct pd *pd, const struct extent *ext
 
 	if (error)
 		return error;
+	if (region->is_fast)
+		return refuse(EINVAL, "mr is from ibv_alloc_mr: change it with IBV_WR_REG_MR");
 	if (region->object.users)
 		return refuse(EBUSY, "%u windows are bound to the region: unbind them first",
 			      region->object.users);

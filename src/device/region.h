@@ -8,6 +8,7 @@ struct region {
 	struct object object; /* its users are the windows bound to it */
 	struct pd *pd;
 	uint32_t access; /* as the program gave it */
+	bool is_fast;    /* see fast.h */
 	struct ibv_mr ibv;
 };
 
@@ -22,6 +23,8 @@ static inline struct region *to_region(struct ibv_mr *mr)
 	return container_of(mr, struct region, ibv);
 }
 
+/* Refuses access flags that are not among `known`, or that contradict each other. */
+int region_check_access(uint32_t access, uint32_t known);
 /* Checks an extent and faults its pages in. That can take long, so it needs no lock. */
 int region_prepare(const struct model *model, const struct extent *extent);
 

@@ -1,5 +1,6 @@
 #include "device/request.h"
 
+#include <infiniband/verbs_ext.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -35,6 +36,7 @@ const struct opcode opcodes[OPCODE_COUNT] = {
 				   IBV_WC_SEND, 0 },
 	[IBV_WR_ATOMIC_WRITE] = { "atomic write", RELIABLE, IBV_QP_EX_WITH_ATOMIC_WRITE,
 				  IBV_WC_ATOMIC_WRITE, OPCODE_ATOMIC },
+	[OPCODE_REGISTER] = { "fast registration", CONNECTED, 0, IBV_WC_REG_MR, OPCODE_LOCAL },
 };
 
 static int choose_opcodes(struct qp *qp, uint64_t send_ops)

@@ -15,7 +15,8 @@ enum opcode_traits {
 };
 
 enum {
-	OPCODE_COUNT = IBV_WR_ATOMIC_WRITE + 1
+	OPCODE_REGISTER = IBV_WR_ATOMIC_WRITE + 1, /* what IBV_WR_REG_MR is in a queue */
+	OPCODE_COUNT
 };
 
 extern const struct opcode {
@@ -96,6 +97,20 @@ static inline int request_add_inline(const struct qp *qp, struct request *reques
 	request->flags |= IBV_SEND_INLINE;
 	request->length += length;
 	return 0;
+}
+
+/* Sets the data as `flags` say: by reference, or inline. */
+static inline int request_set_data(const struct qp *qp, struct request *request,
+				   const struct ibv_sge *sges, int count, unsigned flags)
+{
+	int error = 0;
+
+	/* Cards ignore the flag on requests that bring data back, and programs set it on those. */
+	if (!(flags & IBV_SEND_INLINE) || opcodes[request->opcode].traits & OPCODE_READS)
+		return request_set_sges(qp, request, sges, count);
+	for (int i = 0; i < count && !error; i++)
+		error = request_add_inline(qp, request, to_pointer(sges[i].addr), sges[i].length);
+	return error;
 }
 
 static inline int request_set_destination(const struct qp *qp, struct request *request,

@@ -1,5 +1,7 @@
 #include "device/window.h"
 
+#include "device/fast.h"
+
 static struct key_entry unbound_entry(struct window *window, uint32_t key)
 {
 	return (struct key_entry){
@@ -110,15 +112,26 @@ bool window_bind(struct device *device, uint32_t domain, uint32_t qp, const stru
 	return true;
 }
 
+static bool is_made_to_be_invalidated(const struct key_entry *entry)
+{
+	if (entry->kind == KEY_WINDOW)
+		return ((const struct window *)entry->owner)->ibv.type == IBV_MW_TYPE_2;
+	return ((const struct region *)entry->owner)->is_fast;
+}
+
 bool key_can_invalidate(struct device *device, uint32_t domain, uint32_t qp, uint32_t key)
 {
 	const struct key_entry *entry = key_find(device, key);
 
 	if (!entry || entry->key != key)
 		return device_fault(device, "invalidates key %#x, which is not registered", key);
-	if (entry->kind != KEY_WINDOW ||
-	    ((const struct window *)entry->owner)->ibv.type != IBV_MW_TYPE_2)
-		return device_fault(device, "invalidates key %#x, which is not a type 2 window's",
+	if (!is_made_to_be_invalidated(entry))
+		return device_fault(
+			device,
+			"invalidates key %#x, which is not a type 2 window's or from ibv_alloc_mr",
+			key);
+	if (qp && entry->kind == KEY_REGION && !(entry->rights & ACCESS_REMOTE))
+		return device_fault(device, "invalidates key %#x, which allows no remote access",
 				    key);
 	if (entry->domain != domain)
 		return device_fault(device, "invalidates key %#x of another protection domain",
@@ -131,8 +144,12 @@ bool key_can_invalidate(struct device *device, uint32_t domain, uint32_t qp, uin
 
 void key_invalidate(struct device *device, uint32_t key)
 {
-	struct window *window = key_find(device, key)->owner;
+	const struct key_entry *entry = key_find(device, key);
 
-	set_region(window, NULL);
-	key_replace(device, unbound_entry(window, key));
+	if (entry->kind == KEY_REGION) {
+		fast_invalidate(entry->owner, key);
+		return;
+	}
+	set_region(entry->owner, NULL);
+	key_replace(device, unbound_entry(entry->owner, key));
 }

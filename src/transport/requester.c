@@ -107,6 +107,8 @@ static bool change_keys(struct endpoint *endpoint, const struct request *request
 
 	if (request->opcode == IBV_WR_BIND_MW)
 		return window_bind(device, qp->domain, qp->number, &request->binding);
+	if (request->opcode == OPCODE_REGISTER)
+		return fast_register(device, qp->domain, &request->registration);
 	if (!key_can_invalidate(device, qp->domain, 0, request->immediate))
 		return false;
 	key_invalidate(device, request->immediate);

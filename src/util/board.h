@@ -30,6 +30,7 @@ enum key_backing {
 	BACKING_PLAIN,     /* mapped memory, at `host` */
 	BACKING_ON_DEMAND, /* the same, but it need not be mapped */
 	BACKING_NULL,      /* reads as zeroes and discards writes */
+	BACKING_SCATTERED, /* several runs of mapped memory, which only the owner can find */
 };
 
 /* The right that every region has and no window does, beside those of enum ibv_access_flags. */

@@ -102,6 +102,7 @@ static int open_context(struct ibv_device *device, struct context **opened)
 	srq_set_operations(verbs);
 	qp_set_operations(verbs);
 	post_set_operations(verbs);
+	extension_set_operations(verbs);
 
 	int error = engine_attach(context);
 

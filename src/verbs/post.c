@@ -1,20 +1,6 @@
 /* Posting work requests in their classic form. */
 #include "verbs/verb.h"
 
-static inline int set_data(const struct qp *qp, struct request *request,
-			   const struct ibv_send_wr *wr)
-{
-	int error = 0;
-
-	/* Cards ignore the flag on requests that bring data back, and programs set it on those. */
-	if (!(wr->send_flags & IBV_SEND_INLINE) || opcodes[wr->opcode].traits & OPCODE_READS)
-		return request_set_sges(qp, request, wr->sg_list, wr->num_sge);
-	for (int i = 0; i < wr->num_sge && !error; i++)
-		error = request_add_inline(qp, request, to_pointer(wr->sg_list[i].addr),
-					   wr->sg_list[i].length);
-	return error;
-}
-
 static inline int fill(struct qp *qp, uint32_t index, const struct ibv_send_wr *wr,
 		       enum ibv_mw_type window_type)
 {
@@ -25,10 +11,13 @@ static inline int fill(struct qp *qp, uint32_t index, const struct ibv_send_wr *
 		return error;
 	request->immediate = wr->imm_data;
 	request->srq = wr->qp_type.xrc.remote_srqn;
-	switch (wr->opcode) {
+	switch ((unsigned)wr->opcode) {
 	case IBV_WR_BIND_MW:
 		return request_set_binding(request, wr->bind_mw.mw, window_type, wr->bind_mw.rkey,
 					   &wr->bind_mw.bind_info);
+	case OPCODE_REGISTER:
+		return refuse(EINVAL, "QP %#x: opcode %u is not one of ibv_post_send's", qp->number,
+			      wr->opcode);
 	case IBV_WR_LOCAL_INV:
 		return 0;
 	case IBV_WR_ATOMIC_CMP_AND_SWP:
@@ -46,7 +35,9 @@ static inline int fill(struct qp *qp, uint32_t index, const struct ibv_send_wr *
 	if (qp_is_datagram(qp))
 		error = request_set_destination(qp, request, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
 						wr->wr.ud.remote_qkey);
-	return unlikely(error) ? error : set_data(qp, request, wr);
+	return unlikely(error)
+		       ? error
+		       : request_set_data(qp, request, wr->sg_list, wr->num_sge, wr->send_flags);
 }
 
 static inline int post_chain(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad,

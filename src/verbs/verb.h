@@ -42,6 +42,7 @@ void cq_set_operations(struct verbs_context *verbs);
 void srq_set_operations(struct verbs_context *verbs);
 void qp_set_operations(struct verbs_context *verbs);
 void post_set_operations(struct verbs_context *verbs);
+void extension_set_operations(struct verbs_context *verbs);
 void poll_set_extended_operations(struct ibv_cq_ex *cq);
 void builder_set_operations(struct ibv_qp_ex *qp);
 
