@@ -4,12 +4,21 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netpacket/packet.h>
+#include <sys/ioctl.h>
 
 #include "util/explain.h"
+#include "util/local.h"
 
 #define LINK_LOCAL_PREFIX UINT64_C(0xfe80000000000000)
 /* A GUID under our own OUI, for a port that has no hardware address to make one from. */
 #define OWN_GUID UINT64_C(0x02a7b50000000000)
+/* What a packet's headers may take of an interface's MTU, as the kernel reckons it. */
+#define ROCE_HEADER_BYTES 96u
+
+enum {
+	PHYSICAL_DISABLED = 3,
+	PHYSICAL_LINK_UP = 5
+};
 
 int port_check_number(uint32_t number)
 {
@@ -27,11 +36,17 @@ int port_find_gid(const struct port *port, const union ibv_gid *gid)
 	return -1;
 }
 
-static void add_gid(struct port *port, const union ibv_gid *gid, uint32_t interface)
+/* Takes the first empty slot. Returns false if there is none, or the port has this GID. */
+static bool add_gid(struct port *port, const union ibv_gid *gid, uint32_t interface)
 {
-	if (port->gid_count < min_u64(port->attr.gid_tbl_len, PORT_MAX_GIDS) &&
-	    port_find_gid(port, gid) < 0)
-		port->gids[port->gid_count++] = (struct port_gid){ *gid, interface };
+	int empty = port_find_gid(port, &(union ibv_gid){ 0 });
+	uint32_t slot = empty < 0 ? port->gid_count : (uint32_t)empty;
+
+	if (slot >= min_u64(port->attr.gid_tbl_len, PORT_MAX_GIDS) || port_find_gid(port, gid) >= 0)
+		return false;
+	port->gids[slot] = (struct port_gid){ *gid, interface };
+	port->gid_count += empty < 0;
+	return true;
 }
 
 static void add_link_local(struct port *port, __be64 interface_id, uint32_t interface)
@@ -94,13 +109,8 @@ static __be64 interface_guid(const struct ifaddrs *all, uint32_t interface)
 	return htobe64(OWN_GUID);
 }
 
-static int read_interfaces(struct port *port)
+static void add_every_address(struct port *port, const struct ifaddrs *all)
 {
-	struct ifaddrs *all;
-
-	if (getifaddrs(&all))
-		return refuse(errno, "cannot list this host's addresses: %s", strerror(errno));
-
 	const struct ifaddrs *first = main_address(all);
 	uint32_t interface = if_nametoindex(first ? first->ifa_name : "lo");
 
@@ -112,16 +122,133 @@ static int read_interfaces(struct port *port)
 		for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
 			if (!!(entry->ifa_flags & IFF_LOOPBACK) == loopback)
 				add_address(port, entry);
+}
+
+/* The network interface's addresses in their order: link-local, IPv4, and other IPv6. */
+enum address_class {
+	LINK_LOCAL,
+	IPV4,
+	OTHER,
+	CLASS_COUNT
+};
+
+static enum address_class class_of(const union ibv_gid *gid)
+{
+	if (gid->global.subnet_prefix == htobe64(LINK_LOCAL_PREFIX))
+		return LINK_LOCAL;
+	return gid_is_ipv4(gid) ? IPV4 : OTHER;
+}
+
+/* No packet could reach the port at another interface's address, so programs must not pick one. */
+static void add_network_addresses(struct port *port, const struct ifaddrs *all)
+{
+	uint32_t interface = port->network_interface;
+	union ibv_gid gid;
+
+	port->guid = interface_guid(all, interface);
+	for (enum address_class class = 0; class < CLASS_COUNT; class ++) {
+		for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
+			if (entry->ifa_addr && gid_from_address(&gid, entry->ifa_addr) &&
+			    class_of(&gid) == class && if_nametoindex(entry->ifa_name) == interface)
+				add_gid(port, &gid, interface);
+		if (!port->gid_count)
+			add_link_local(port, port->guid, interface);
+	}
+	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
+		if (entry->ifa_flags & IFF_LOOPBACK)
+			add_address(port, entry);
+}
+
+static int read_addresses(struct port *port)
+{
+	struct ifaddrs *all;
+
+	if (getifaddrs(&all))
+		return refuse(errno, "cannot list this host's addresses: %s", strerror(errno));
+	if (port->network_interface)
+		add_network_addresses(port, all);
+	else
+		add_every_address(port, all);
 	freeifaddrs(all);
 	return 0;
+}
+
+static unsigned interface_mtu_for(enum ibv_mtu mtu)
+{
+	return (1u << mtu_to_shift(mtu)) + ROCE_HEADER_BYTES;
+}
+
+/* Sets the port's state and MTU from the network interface's. Returns its MTU, or 0 if it is gone.
+ */
+static unsigned read_link(struct port *port)
+{
+	struct ifreq request = { .ifr_ifindex = (int)port->network_interface };
+	int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	bool exists = ioctl(probe, SIOCGIFNAME, &request) == 0;
+	bool is_running =
+		exists && !ioctl(probe, SIOCGIFFLAGS, &request) && request.ifr_flags & IFF_RUNNING;
+	unsigned bytes = exists && !ioctl(probe, SIOCGIFMTU, &request) ? request.ifr_mtu : 0;
+	enum ibv_mtu mtu = port->attr.max_mtu;
+
+	close_descriptor(&probe);
+	while (mtu > IBV_MTU_256 && interface_mtu_for(mtu) > bytes)
+		mtu--;
+	port->attr.active_mtu = mtu;
+	port->max_datagram = 1u << mtu_to_shift(mtu);
+	port->attr.state =
+		is_running && interface_mtu_for(mtu) <= bytes ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
+	port->attr.phys_state = is_running ? PHYSICAL_LINK_UP : PHYSICAL_DISABLED;
+	return bytes;
+}
+
+static int join_network(struct port *port, const char *name)
+{
+	if (!port_is_ethernet(port))
+		return refuse(EINVAL, "--network carries RoCE, which --device ib does not speak: "
+				      "use --device roce");
+	port->network_interface = if_nametoindex(name);
+	if (!port->network_interface)
+		return refuse(
+			ENODEV,
+			"--network names %s, but this host has no such interface: see `ip link`",
+			name);
+
+	unsigned bytes = read_link(port);
+
+	if (bytes < interface_mtu_for(IBV_MTU_256))
+		return refuse(EMSGSIZE, "the MTU of %s is %u, but RoCE needs at least %u: raise it",
+			      name, bytes, interface_mtu_for(IBV_MTU_256));
+	return 0;
+}
+
+bool port_refresh(struct port *port)
+{
+	struct port fresh = { .attr = port->attr, .network_interface = port->network_interface };
+	bool has_changed = false;
+
+	read_link(port);
+	if (read_addresses(&fresh))
+		return false;
+	for (struct port_gid *slot = port->gids; slot < port->gids + port->gid_count; slot++) {
+		if (!gid_is_zero(&slot->gid) && port_find_gid(&fresh, &slot->gid) < 0) {
+			*slot = (struct port_gid){ 0 };
+			has_changed = true;
+		}
+	}
+	for (uint32_t slot = 0; slot < fresh.gid_count; slot++)
+		has_changed |= add_gid(port, &fresh.gids[slot].gid, fresh.gids[slot].interface);
+	return has_changed;
 }
 
 int port_init(struct port *port, const struct model *model)
 {
 	*port = (struct port){ .attr = model->port };
 	port->max_datagram = 1u << mtu_to_shift(port->attr.active_mtu);
-	if (port_is_ethernet(port))
-		return read_interfaces(port);
+
+	int error = settings()->network[0] ? join_network(port, settings()->network) : 0;
+
+	if (error || port_is_ethernet(port))
+		return error ? error : read_addresses(port);
 	port->guid = htobe64(OWN_GUID | port->attr.lid);
 	add_link_local(port, port->guid, 0);
 	return 0;

@@ -17,13 +17,20 @@ struct port_gid {
 struct port {
 	struct ibv_port_attr attr;
 	__be64 guid;
-	uint32_t max_datagram; /* bytes */
-	uint32_t gid_count;    /* the slots from here on are empty */
+	uint32_t max_datagram;      /* bytes */
+	uint32_t network_interface; /* the index of the one that --network names, or 0 */
+	uint32_t gid_count;         /* the slots from here on are empty */
 	struct port_gid gids[PORT_MAX_GIDS];
 };
 
 /* Reads this host's addresses. Returns 0 or a refusal. */
 int port_init(struct port *port, const struct model *model);
+
+/*
+ * Follows the network interface's state, MTU and addresses. A GID that stays keeps its slot.
+ * Returns whether any came or went.
+ */
+bool port_refresh(struct port *port);
 
 /* Returns 0, or a refusal if there is no port with this number. */
 int port_check_number(uint32_t number);

@@ -39,11 +39,28 @@ static void after_fork_in_child(void)
 		running->device.inherited = true;
 		leases_drop(&running->leases);
 		rings_drop(&running->rings);
+		network_drop(running);
 		control_forget(&running->service);
 		close_own_descriptors(running);
 		pthread_mutex_unlock(&running->lock);
 	}
 	running = NULL;
+	pthread_mutex_unlock(&life_lock);
+}
+
+/* A program may exit without closing the device, and its last ACKs must still reach their hosts. */
+static __attribute__((destructor)) void flush_at_exit(void)
+{
+	/* exit() may have been called by a signal handler, inside a call that holds a lock. */
+	struct timespec limit = clock_to_timespec(clock_read(CLOCK_REALTIME) + 100 * MILLISECOND);
+
+	if (pthread_mutex_trylock(&life_lock))
+		return;
+	if (running && running->network.is_open &&
+	    !pthread_mutex_timedlock(&running->lock, &limit)) {
+		engine_hurry(running);
+		engine_unlock(running);
+	}
 	pthread_mutex_unlock(&life_lock);
 }
 
@@ -56,6 +73,7 @@ static void release(struct engine *engine)
 {
 	int saved = errno;
 
+	network_close(engine);
 	control_close(&engine->service);
 	if (engine->leases.rings) {
 		leases_finish(&engine->leases);
@@ -100,6 +118,8 @@ static int set_up(struct engine *engine)
 	error = control_open(&engine->service, &(struct control_options){
 						       .epoll = engine->epoll,
 						       .status_memory = engine->board_descriptor });
+	if (!error)
+		error = network_open(engine);
 	return error ? error : engine_start_thread(engine);
 }
 

@@ -8,6 +8,7 @@
 #include <pthread.h>
 
 #include "control/control.h"
+#include "engine/network.h"
 #include "link/lease.h"
 #include "transport/transport.h"
 
@@ -41,6 +42,7 @@ struct engine {
 	struct transport transport;
 	struct leases leases;
 	struct control service; /* each module that needs it adds a control_user */
+	struct network network;
 
 	int epoll;
 	int kick; /* an eventfd that wakes the thread */
@@ -57,6 +59,11 @@ static inline struct engine *engine_of(const struct object *object)
 static inline struct engine *context_engine(const struct context *context)
 {
 	return container_of(context->device, struct engine, device);
+}
+
+static inline enum thread_state engine_thread_state(const struct engine *engine)
+{
+	return atomic_load_explicit(&engine->thread_state, memory_order_relaxed);
 }
 
 /* engine.c. These take the locks that they need. */
@@ -93,8 +100,14 @@ int engine_wait_for_event(struct engine *engine, struct event_queue *queue, stru
 
 /* The caller may be about to block: the thread takes over at once. */
 void engine_hand_over(struct engine *engine);
-/* Takes in all that peers on this host have sent by now, and handles every ready descriptor. */
+/* Takes in all that has arrived by now, and handles every ready descriptor. */
 void engine_catch_up(struct engine *engine);
+
+/* What the network link is holding back leaves at the next unlock. */
+static inline void engine_hurry(struct engine *engine)
+{
+	engine->network.link.is_urgent = true;
+}
 
 /* One round of arrivals and sends. Returns whether there were any. */
 bool engine_progress(struct engine *engine);

@@ -8,7 +8,7 @@ struct ibv_qp *engine_create_qp(struct context *context, struct ibv_qp_init_attr
 	struct engine *engine = context_engine(context);
 	uint32_t number = leases_offer(&engine->leases);
 
-	if (!number)
+	if (!number || (engine->network.is_open && network_steer(engine)))
 		return NULL;
 
 	struct qp_record *record = (struct qp_record *)board_find_qp(engine->device.board, number);
@@ -26,6 +26,7 @@ static void finish_qp(struct object *object)
 	struct endpoint *endpoint = container_of(object, struct endpoint, qp.object);
 
 	endpoint_finish(endpoint);
+	engine_hurry(engine_of(object));
 	leases_give_back(&engine_of(object)->leases, endpoint->qp.number);
 }
 

@@ -37,11 +37,6 @@ uint64_t engine_next_deadline(const struct engine *engine)
 		       timers_next(&engine->device.moderation));
 }
 
-static inline enum thread_state thread_state(const struct engine *engine)
-{
-	return atomic_load_explicit(&engine->thread_state, memory_order_relaxed);
-}
-
 static inline void flush(struct engine *engine)
 {
 	transport_flush(&engine->transport);
@@ -54,6 +49,8 @@ void engine_unlock(struct engine *engine)
 	struct device *device = &engine->device;
 
 	flush(engine);
+	if (unlikely(engine->network.is_open) && network_settle(engine))
+		engine_kick(engine);
 	if (unlikely(transport_needs_time(transport)))
 		transport_start_alarms(transport, clock_now());
 	if (unlikely(device->revoked)) {
@@ -64,7 +61,7 @@ void engine_unlock(struct engine *engine)
 	 */
 	if (unlikely(!list_is_empty(&device->unannounced)))
 		events_announce(device);
-	if (thread_state(engine) == THREAD_ASLEEP &&
+	if (engine_thread_state(engine) == THREAD_ASLEEP &&
 	    (transport_is_busy(transport) || transport->wait_ended || engine->rings.needs_look ||
 	     engine_next_deadline(engine) < engine->thread_wakes_at))
 		engine_kick(engine);
@@ -75,6 +72,8 @@ bool engine_progress(struct engine *engine)
 {
 	bool found = rings_poll(&engine->rings) || transport_is_busy(&engine->transport);
 
+	if (unlikely(engine->network.is_open))
+		found |= network_poll(engine);
 	flush(engine);
 	return found;
 }
@@ -84,6 +83,8 @@ void engine_catch_up(struct engine *engine)
 	while (watch_dispatch(engine->epoll))
 		continue;
 	rings_drain(&engine->rings);
+	if (engine->network.is_open)
+		network_drain(engine);
 	flush(engine);
 }
 
@@ -99,13 +100,15 @@ void engine_run_timers(struct engine *engine, uint64_t now)
 
 static void stop_ticking(struct engine *engine)
 {
-	if (thread_state(engine) != THREAD_TICKING)
+	if (engine_thread_state(engine) != THREAD_TICKING)
 		return;
 	/* The thread's next tick tells it so; until then, it is as good as asleep. */
 	atomic_store_explicit(&engine->thread_state, THREAD_ASLEEP, memory_order_relaxed);
 	engine->thread_wakes_at = 0;
 	engine->rings.needs_look = engine->transport.wait_ended = false;
 	rings_sleep(&engine->rings);
+	if (engine->network.is_open)
+		network_sleep(engine);
 	if (engine_progress(engine))
 		engine->rings.needs_look = true;
 }
@@ -148,7 +151,8 @@ static __attribute__((noinline)) void look_around(struct engine *engine)
 	uint64_t now = note_polling(engine);
 	bool is_crowded = atomic_load_explicit(&engine->is_crowded, memory_order_relaxed);
 
-	if (engine->last_bursts != engine->rings.bursts) {
+	if ((engine->network.is_open && network_look(engine)) ||
+	    engine->last_bursts != engine->rings.bursts) {
 		engine->last_bursts = engine->rings.bursts;
 		engine->last_burst_at = now;
 	}

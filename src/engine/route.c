@@ -23,17 +23,30 @@ static COLD struct path *explain_missing(struct device *device, uint32_t dest_qp
 	return NULL;
 }
 
+static struct path *find_other_host(struct engine *engine, const struct route *route,
+				    uint32_t dest_qp)
+{
+	if (!engine->network.is_open) {
+		device_record_reason(&engine->device,
+				     "went to %s, which is no address of this host: to reach other "
+				     "hosts, run with --network IFACE",
+				     gid_format(&route->dgid).text);
+		return NULL;
+	}
+
+	struct path *path = udp_link_path(&engine->network.link, route, dest_qp);
+
+	return path ? path : explain_missing(&engine->device, dest_qp);
+}
+
 struct path *engine_find_path(struct transport *transport, const struct route *route,
 			      uint32_t dest_qp)
 {
 	struct engine *engine = container_of(transport, struct engine, transport);
 	struct device *device = &engine->device;
 
-	if (!is_on_this_host(&device->port, route)) {
-		device_record_reason(device, "went to %s, which is no address of this host",
-				     gid_format(&route->dgid).text);
-		return NULL;
-	}
+	if (!is_on_this_host(&device->port, route))
+		return find_other_host(engine, route, dest_qp);
 
 	struct path *path = rings_find_path(&engine->rings, dest_qp);
 

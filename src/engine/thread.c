@@ -81,6 +81,8 @@ static void tick(struct thread *thread)
 	bool is_ready, was_woken;
 
 	set_state(engine, THREAD_TICKING);
+	if (engine->network.is_open)
+		network_tick(engine);
 	engine_unlock(engine);
 	do {
 		polls = atomic_load_explicit(&engine->polls, memory_order_relaxed);
@@ -90,6 +92,8 @@ static void tick(struct thread *thread)
 		 atomic_load_explicit(&engine->thread_state, memory_order_relaxed) ==
 			 THREAD_TICKING);
 	resume(engine, is_ready);
+	if (engine->network.is_open && !was_woken)
+		network_take_over(engine);
 	/* A peer's nudge, or a quiet tick: earlier polls say nothing about the present. */
 	thread->trusts_polls_after = clock_now();
 }
@@ -148,6 +152,9 @@ static void sleep_unless_needed(struct engine *engine)
 		rings_wake(&engine->rings);
 		return;
 	}
+
+	if (engine->network.is_open)
+		network_sleep(engine);
 
 	uint64_t now = clock_now();
 

@@ -5,7 +5,6 @@
 
 #include "link/udp_path.h"
 #include "util/clock.h"
-#include "util/local.h"
 
 /* Paths that no QP uses are kept, since datagrams need them too, until there are this many. */
 #define PATHS_KEPT 128
@@ -16,23 +15,27 @@
 #define READ_BYTES (64u * 1024)
 #define PROBE_DELAY (2 * MILLISECOND)
 
-static void diagnose(struct path *base, uint32_t dest_qp, char *text, size_t room)
+static void diagnose(struct path *base, UNUSED uint32_t dest_qp, char *text, size_t room)
 {
 	struct udp_path *path = container_of(base, struct udp_path, path);
-	struct gid_text peer = gid_format(&path->key.dgid);
+	struct gid_text own = gid_format(&path->key.sgid), peer = gid_format(&path->key.dgid);
 
 	if (path->last_error == EMSGSIZE)
-		snprintf(text, room, "packets are too long for the route to %s: lower path_mtu",
+		snprintf(text, room, "has packets too long for the route to %s: lower path_mtu",
 			 peer.text);
-	else if (path->last_error)
-		snprintf(text, room, "cannot send from %s to %s: %s",
-			 gid_format(&path->key.sgid).text, peer.text, strerror(path->last_error));
-	else
+	else if (path->last_error == EADDRNOTAVAIL)
 		snprintf(text, room,
-			 "QP %#x is on another host, %s; it must speak RoCEv2 (with --network, if "
-			 "it "
-			 "runs anyverbs) and be reachable on UDP port 4791",
-			 dest_qp, peer.text);
+			 "came from %s, which is no address of the interface: choose another "
+			 "sgid_index",
+			 own.text);
+	else if (path->last_error)
+		snprintf(text, room, "could not be sent from %s to %s: %s", own.text, peer.text,
+			 strerror(path->last_error));
+	else if (!path->link->counters.packets_received)
+		snprintf(text, room,
+			 "got no answer from %s: check that the peer runs with --network or has a "
+			 "RoCEv2 device, and that UDP port 4791 is open both ways",
+			 peer.text);
 }
 
 static const struct path_ops udp_path_ops = { .send = udp_path_send, .diagnose = diagnose };
@@ -115,7 +118,6 @@ static void fit_window(struct udp_link *link, unsigned buffer)
 
 void udp_link_set_socket(struct udp_link *link, int socket)
 {
-	close_descriptor(&link->socket);
 	link->socket = socket;
 	if (socket >= 0)
 		fit_window(link, udp_socket_size_buffer(socket, link->options.socket_buffer));
@@ -137,7 +139,6 @@ void udp_link_close(struct udp_link *link)
 	list_for_each_safe(struct udp_path, path, &link->by_age, by_age)
 		path_free(path);
 	table_clear(&link->paths);
-	close_descriptor(&link->socket);
 	free(link->inbox);
 	link->inbox = NULL;
 	link->has_backlog = link->is_urgent = false;

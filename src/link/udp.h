@@ -28,7 +28,7 @@ struct udp_link {
 	struct udp_options options;
 	struct sink *sink;
 	int epoll;  /* where a path waits when its socket is full */
-	int socket; /* receives; -1 while there is none */
+	int socket; /* receives; the owner's, or -1 */
 	uint32_t max_window;
 
 	struct table paths;
@@ -38,7 +38,9 @@ struct udp_link {
 	bool lacks_gso;
 
 	struct udp_inbox *inbox;
-	bool has_backlog; /* packets are in the inbox, so the socket may not be readable */
+	bool has_backlog;      /* packets are in the inbox, so the socket may not be readable */
+	bool is_waiting;       /* the sink has asked that the first of them stay there */
+	uint64_t short_writes; /* received, of one packet and with no completion */
 	struct udp_counters counters;
 };
 
@@ -55,13 +57,13 @@ int udp_link_open(struct udp_link *link, const struct udp_options *options, stru
 		  int epoll);
 /* Frees every path, without a flush. With `epoll` set to -1 first, it suits a forked child. */
 void udp_link_close(struct udp_link *link);
-/* Closes the receiving socket, and takes `socket` in its place unless that is -1. */
+/* From now on receives on `socket`, unless that is -1. */
 void udp_link_set_socket(struct udp_link *link, int socket);
 
 /* The path to the process that has `dest_qp`, or NULL without memory. It may free an unused one. */
 struct path *udp_link_path(struct udp_link *link, const struct route *route, uint32_t dest_qp);
 
-/* Gives the sink one batch of arrivals, or as many as it takes. Returns false if there are none. */
+/* Gives the sink one batch of arrivals, or as many as it takes. Returns whether to ask again. */
 bool udp_link_drain(struct udp_link *link);
 
 /*

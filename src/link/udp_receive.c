@@ -117,17 +117,32 @@ static COLD void drop(struct udp_link *link, uint64_t *counter, const char *what
 			gid_format(&link->inbox->origin.sgid).text, (unsigned long long)*counter);
 }
 
+static bool must_wait(struct udp_link *link, const struct burst *burst)
+{
+	bool is_unreliable = burst->service == SERVICE_UC || burst->service == SERVICE_UD;
+
+	return is_unreliable && link->sink->should_wait &&
+	       link->sink->should_wait(link->sink, burst);
+}
+
 /* Returns false if the sink asks for a pause. */
 static bool deliver_next(struct udp_link *link)
 {
 	struct udp_inbox *inbox = link->inbox;
 	const uint8_t *bytes = inbox->at;
 	size_t length = min_u64(inbox->segment, inbox->end - bytes);
-	uint16_t ip_id = inbox->ip_id++;
 	struct packet packet;
+	const struct burst *burst = &packet.burst;
+	bool is_sound = packet_decode(&packet, bytes, length);
 
+	link->is_waiting = is_sound && must_wait(link, burst);
+	if (unlikely(link->is_waiting))
+		return false;
 	inbox->at += length;
-	if (unlikely(!packet_decode(&packet, bytes, length))) {
+
+	uint16_t ip_id = inbox->ip_id++;
+
+	if (unlikely(!is_sound)) {
 		if (length && bytes[0] == OPCODE_CNP)
 			link->counters.congestion_notices++;
 		else
@@ -139,7 +154,10 @@ static bool deliver_next(struct udp_link *link)
 		return true;
 	}
 	link->counters.packets_received++;
-	return link->sink->arrive(link->sink, &packet.burst, packet.payload, &inbox->origin);
+	link->short_writes += burst->operation == BURST_WRITE &&
+			      (burst->flags & (BURST_FIRST | BURST_LAST | BURST_IMMEDIATE)) ==
+				      (BURST_FIRST | BURST_LAST);
+	return link->sink->arrive(link->sink, burst, packet.payload, &inbox->origin);
 }
 
 static bool refill(struct udp_link *link)
@@ -166,5 +184,5 @@ bool udp_link_drain(struct udp_link *link)
 		goes_on = deliver_next(link);
 	while (goes_on && inbox->at < inbox->end);
 	link->has_backlog = inbox->at < inbox->end || inbox->next < inbox->count;
-	return true;
+	return !link->is_waiting;
 }

@@ -43,8 +43,11 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_m
 {
 	int error = verb_enter_object(&to_qp(qp)->object, __func__);
 
-	return error ? error
-		     : verb_leave(qp->context, endpoint_modify(to_endpoint(qp), attr, attr_mask));
+	if (error)
+		return error;
+	/* A disconnection may follow, and must not overtake the last ACK. */
+	engine_hurry(engine_of(&to_qp(qp)->object));
+	return verb_leave(qp->context, endpoint_modify(to_endpoint(qp), attr, attr_mask));
 }
 
 EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, UNUSED int attr_mask,

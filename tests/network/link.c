@@ -79,7 +79,7 @@ static int open_ends(UNUSED void **state)
 		assert_int_equal(group_take_seat(&group, &seat), 0);
 		assert_int_equal(group_steer(&group, end->qp >> BLOCK_SHIFT, seat), 0);
 		assert_int_equal(udp_link_open(&end->link, &options, &end->sink, -1), 0);
-		udp_link_set_socket(&end->link, dup(group.seats[seat].socket));
+		udp_link_set_socket(&end->link, group.seats[seat].socket);
 	}
 	return 0;
 }
