@@ -208,10 +208,21 @@ static void derive(struct qp *qp)
 	device->revoked = true;
 }
 
+/* An XRC QP is one half of an RC QP, and the kernel ignores the attributes of the other half. */
+static int ignored_attributes(const struct qp *qp)
+{
+	if (qp->type == IBV_QPT_XRC_SEND)
+		return IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+	if (qp->type == IBV_QPT_XRC_RECV)
+		return IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
+	return 0;
+}
+
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask, enum ibv_qp_state *state)
 {
 	struct route route = qp->route;
 
+	mask &= ~ignored_attributes(qp);
 	*state = mask & IBV_QP_STATE ? attr->qp_state : qp->state;
 
 	int error = check_transition(qp, *state, mask);
