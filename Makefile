@@ -10,7 +10,7 @@ TESTS ?= .
 CONFIGURE = cmake -G Ninja -S . -B $(BUILD) --log-level=WARNING -DANYVERBS_WERROR=$(WERROR)
 CTEST = ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
 
-.PHONY: all dependencies install package demo configure-tests build-tests test lint bench clean
+.PHONY: all dependencies install package demo configure-tests build-tests test test-interop lint bench clean
 .NOTPARALLEL:
 
 all:
@@ -44,6 +44,12 @@ build-tests: configure-tests
 # A test with a label belongs to a target of its own.
 test: build-tests
 	$(CTEST) --tests-regex '$(TESTS)' --label-exclude .
+
+# Against the kernel's Soft-RoCE, in a QEMU guest.
+test-interop: build-tests
+	@scripts/install-packages interop
+	@tests/network/build-guest $(BUILD)/guest
+	$(CTEST) --label-regex interop
 
 lint: configure-tests
 	@scripts/install-packages lint

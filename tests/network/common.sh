@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# What the tests between hosts share. Every program in them runs with --network eth0.
+. "$SOURCE/tests/support/script.sh"
+
+export ANYVERBS_NETWORK=eth0 ANYVERBS_VERBOSE=1
+
+# across PORT COMMAND...: runs COMMAND as "server" on host2, where it listens on the TCP port, and
+# again as "client" on host1 with host2 after it.
+across() {
+	on 2 start server anyverbs run "${@:2}"
+	on 2 await_port "$1"
+	run client anyverbs run "${@:2}" host2
+	finish server
+}
+
+# exercise TYPE COUNT [PREFIX]: runs network_exercise between the addresses PREFIX1 and PREFIX2.
+exercise() {
+	local prefix=${3:-10.77.0.}
+	on 2 start server anyverbs run network_exercise "$1" "$2" "${prefix}2"
+	on 2 await_port 18600
+	run client anyverbs run network_exercise "$1" "$2" "${prefix}1" host2
+	finish server
+	expect client "^$2 requests"
+}
+
+# connect NAME COMMAND...: like `run`, for a client of the connection manager. Nothing shows when its
+# server has begun to listen, so a client that is turned away tries again.
+connect() {
+	await is_not_turned_away "$@"
+}
+
+is_not_turned_away() {
+	start "$@"
+	finish "$1" any
+	! printed "$1" 'REJECTED|UNREACHABLE' || return 1
+	wait "${pids[$1]}" || fail "$1 failed"
+}
+
+# A veth passes a batch of packets on in one piece. This makes it a wire, which carries each alone.
+send_packets_singly() {
+	privileged ip link set eth0 gso_max_segs 1
+}

@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# anyverbs on host1 against the kernel's Soft-RoCE in a guest, host9.
+. "$SOURCE/tests/network/common.sh"
+. "$SOURCE/tests/network/guest.sh"
+
+# guest_serves PORT COMMAND...
+guest_serves() {
+	guest_serve "$@"
+	run client anyverbs run "${@:2}" 10.77.0.9
+	guest_finish
+}
+
+# host_serves PORT COMMAND...
+host_serves() {
+	start server anyverbs run "${@:2}"
+	await_port "$1"
+	guest_run "${@:2}" 10.77.0.1
+	finish server
+}
+
+# Each end is requester and responder at once.
+every_byte_arrives_both_ways() {
+	local type=$1 count=$2 prefix=$3
+	guest_serve 18600 network_exercise "$type" "$count" "${prefix}9"
+	run client anyverbs run network_exercise "$type" "$count" "${prefix}1" host9
+	guest_finish
+	expect client "^$count requests"
+	expect guest "^$count requests"
+	expect_no client dropped
+}
+
+rping_connects_to_the_guest() {
+	guest_start rping -s -V -C 5 -S 3000
+	connect client anyverbs run rping -c -v -V -C 5 -S 3000 -a "$1"
+	guest_finish
+	expect client 'rdma-ping-4'
+}
+
+rping_connects_from_the_guest() {
+	start server anyverbs run rping -s -V -C 5 -S 3000 -a "$1"
+	guest_run "until rping -c -v -V -C 5 -S 3000 -a $1; do :; done"
+	finish server
+	expect guest 'rdma-ping-4'
+}
+
+check boot_guest
+for prefix in 10.77.0. fd77::; do
+	check every_byte_arrives_both_ways rc 500 $prefix
+	check every_byte_arrives_both_ways uc 100 $prefix
+	check every_byte_arrives_both_ways ud 100 $prefix
+done
+for role in guest_serves host_serves; do
+	for type in rc uc ud; do
+		check $role 18515 ibv_${type}_pingpong -g 1 -c -n 20 -s 1000
+	done
+	for test in send write read atomic; do
+		check $role 18515 ib_${test}_bw -x 1 -F -n 50
+	done
+done
+check rping_connects_to_the_guest 10.77.0.9
+check rping_connects_from_the_guest 10.77.0.1
+check rping_connects_from_the_guest fd77::1
