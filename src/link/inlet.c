@@ -7,12 +7,15 @@ enum {
 	/* A batch ends with its ACKs and by freeing its room, so neither may be long in coming. */
 	BATCH_SLOTS = 64,
 	BATCH_BYTES = RING_BYTES / 8,
-	/*
-	 * A consumer that keeps up with a stream polls the very line that the producer is about to
-	 * write, and stalls it once for each message. Staying away this many polls lets a run build
-	 * up.
-	 */
+
+	/* A stream of bursts up to this size is limited by cache misses, not by copying. */
+	SMALL_BURST = 2048,
+	READ_AHEAD = 16,
+	/* Each look at a stream's progress stalls its producer, so this many polls pass between. */
 	REST_POLLS = 12,
+
+	/* A parked ACK has not come with a reply after this many polls: it is worth a look. */
+	PARKED_POLLS = 128,
 };
 
 enum progress {
@@ -21,63 +24,118 @@ enum progress {
 	FOUND_NOTHING,
 };
 
-static COLD void note_wrong_lid(struct board *board, uint32_t qp, uint16_t dlid)
+static COLD enum progress drop_for_wrong_lid(struct board *board, uint32_t qp, uint16_t dlid)
 {
 	char text[REASON_SIZE];
 
-	snprintf(text, sizeof(text), "went to LID %u, but the peer's port has LID %u", dlid,
-		 board->lid);
+	snprintf(text, sizeof(text), "went to LID %u, but the peer's port has LID %u", dlid, board->lid);
 	board_leave_note(board, qp, text);
+	return TOOK;
 }
 
-static inline enum progress take_burst(struct rings *rings, struct inlet *inlet,
-				       const struct slot *slot)
+static inline enum progress deliver(struct rings *rings, struct inlet *inlet, const struct burst *burst,
+				    const void *payload, uint16_t dlid)
 {
-	struct sink *sink = rings->sink;
+	const struct route *origin = service_is_datagram(burst->service) ? &inlet->route : NULL;
+
+	if (unlikely(dlid != rings->board->lid && dlid < FIRST_MULTICAST_LID))
+		return drop_for_wrong_lid(rings->board, burst->dest_qp, dlid);
+	return rings->sink->arrive(rings->sink, burst, payload, origin) ? TOOK : TOOK_ENOUGH;
+}
+
+/* The ACK that a slot carries is for the QP that its burst is for. */
+static inline enum progress deliver_ack(struct rings *rings, struct inlet *inlet, const struct burst *carrier, uint16_t dlid)
+{
+	struct burst ack = { .operation = BURST_ACK,
+			     .flags = BURST_FIRST | BURST_LAST,
+			     .service = SERVICE_RC,
+			     .pkey = carrier->pkey,
+			     .dest_qp = carrier->dest_qp,
+			     .psn = carrier->carried_ack,
+			     .source_qp = carrier->source_qp,
+			     .syndrome = ACK_UNLIMITED };
+
+	return deliver(rings, inlet, &ack, NULL, dlid);
+}
+
+static inline enum progress take_burst(struct rings *rings, struct inlet *inlet, const struct slot *slot, unsigned contents)
+{
 	struct burst burst = slot->burst;
 	uint16_t dlid = slot->dlid;
 	const char *payload = slot->payload;
+	enum progress progress = TOOK;
 
 	/* Keeps the compiler from reading the slot again in place of the copies. */
 	atomic_signal_fence(memory_order_seq_cst);
-	if (!service_is_reliable(burst.service) && sink->should_wait(sink, &burst)) {
+	if (!service_is_reliable(burst.service) && rings->sink->should_wait(rings->sink, &burst)) {
 		inlet->is_waiting = true;
 		return FOUND_NOTHING;
 	}
 	if (burst.length > SLOT_INLINE_BYTES)
-		payload = inlet->end.ring->data +
-			  ring_place(&inlet->end.position.bytes, burst.length);
+		payload = inlet->end.ring->data + ring_place(&inlet->end.position.bytes, burst.length);
 	inlet->end.position.slots++;
-	inlet->is_streaming = burst.flags & BURST_STREAMING && burst.length <= CACHE_LINE;
-	if (unlikely(dlid != rings->board->lid && dlid < FIRST_MULTICAST_LID)) {
-		note_wrong_lid(rings->board, burst.dest_qp, dlid);
-		return TOOK;
-	}
-	return sink->arrive(sink, &burst, payload,
-			    service_is_datagram(burst.service) ? &inlet->route : NULL)
-		       ? TOOK
-		       : TOOK_ENOUGH;
+	if (contents & SLOT_ACK && !inlet->took_parked)
+		progress = deliver_ack(rings, inlet, &burst, dlid);
+	inlet->took_parked = false;
+	if (!(contents & SLOT_BURST))
+		return progress;
+	if (burst.operation != BURST_ACK)
+		inlet->is_streaming = burst.flags & BURST_STREAMING && burst.length <= SMALL_BURST;
+	return deliver(rings, inlet, &burst, payload, dlid) == TOOK ? progress : TOOK_ENOUGH;
 }
 
 static inline enum progress take_slot(struct rings *rings, struct inlet *inlet)
 {
 	struct ring_end *end = &inlet->end;
-	const struct slot *slot = &end->ring->slots[end->position.slots % RING_SLOTS];
+	const struct slot *slot = ring_slot(end->ring, end->position.slots);
 
 	/* Acquire: the slot and its payload were written before the mark. */
-	if (atomic_load_explicit(&slot->mark, memory_order_acquire) !=
-	    ring_mark(end->position.slots))
+	if (atomic_load_explicit(&slot->mark, memory_order_acquire) != ring_mark(end->position.slots))
 		return FOUND_NOTHING;
+	if ((int32_t)(inlet->known - end->position.slots) > READ_AHEAD)
+		__builtin_prefetch(ring_slot(end->ring, end->position.slots + READ_AHEAD));
 	inlet->is_waiting = false;
-	if (likely(!slot->is_route))
-		return take_burst(rings, inlet, slot);
+
+	unsigned contents = slot->contents;
+
+	if (likely(contents != SLOT_ROUTE))
+		return take_burst(rings, inlet, slot, contents);
 	memcpy(&inlet->route, slot->route, sizeof(slot->route));
 	end->position.slots++;
 	return TOOK;
 }
 
-static inline enum progress take_batch(struct rings *rings, struct inlet *inlet, uint32_t slots,
-				       uint32_t bytes)
+static enum progress take_parked_ack(struct rings *rings, struct inlet *inlet)
+{
+	const struct parking *parking = &inlet->end.ring->parking;
+	uint64_t before = ring_parked_before(inlet->end.position.slots);
+
+	if (inlet->took_parked || atomic_load_explicit(&parking->before, memory_order_acquire) != before)
+		return FOUND_NOTHING;
+
+	struct burst ack = parking->ack;
+	uint16_t dlid = parking->dlid;
+
+	/* Orders the copies before the second look, which shows that they are whole. */
+	atomic_thread_fence(memory_order_acquire);
+	if (atomic_load_explicit(&parking->before, memory_order_relaxed) != before)
+		return FOUND_NOTHING;
+	inlet->took_parked = true;
+	rings->bursts++;
+	return deliver_ack(rings, inlet, &ack, dlid);
+}
+
+static __attribute__((noinline)) enum progress look_closely(struct rings *rings, struct inlet *inlet)
+{
+	enum progress progress = take_parked_ack(rings, inlet);
+
+	/* A dead peer's ring goes once it is empty. */
+	if (unlikely(inlet->end.socket.descriptor < 0) && !inlet->is_waiting && !inlet->end.has_moved)
+		inlet_free(inlet);
+	return progress;
+}
+
+static inline enum progress take_batch(struct rings *rings, struct inlet *inlet, uint32_t slots, uint32_t bytes)
 {
 	struct ring_end *end = &inlet->end;
 	struct position start = end->position;
@@ -85,41 +143,72 @@ static inline enum progress take_batch(struct rings *rings, struct inlet *inlet,
 
 	do
 		progress = take_slot(rings, inlet);
-	while (progress == TOOK && end->position.slots - start.slots < slots &&
-	       end->position.bytes - start.bytes < bytes);
+	while (progress == TOOK && end->position.slots - start.slots < slots && end->position.bytes - start.bytes < bytes);
 
-	if (end->position.slots == start.slots) {
-		/* A dead peer's ring goes once it is empty. */
-		if (unlikely(end->socket.descriptor < 0) && !inlet->is_waiting && !end->has_moved)
-			inlet_free(inlet);
+	if (end->position.slots == start.slots)
 		return FOUND_NOTHING;
-	}
-	if (progress == FOUND_NOTHING && inlet->is_streaming)
-		inlet->rest = REST_POLLS;
+	inlet->idle_polls = 0;
 	rings->bursts += end->position.slots - start.slots;
 	ring_end_moved(end, &rings->moved_inlets);
 	return progress == TOOK_ENOUGH ? TOOK_ENOUGH : TOOK;
+}
+
+/*
+ * Polling the next slot of a stream would take each line from the producer just before it writes
+ * there, and then fetch the lines one by one. Instead, this learns how many are ready, fetches those
+ * together, and touches no others. The count is only a hint: each slot's mark is still checked.
+ */
+static inline uint32_t slots_in_stream(struct inlet *inlet)
+{
+	struct ring_end *end = &inlet->end;
+	int32_t ready = (int32_t)(inlet->known - end->position.slots);
+
+	if (ready > 0)
+		return min_u64(ready, BATCH_SLOTS);
+	if (inlet->rest && --inlet->rest)
+		return 0;
+	inlet->known = atomic_load_explicit(&end->ring->produced, memory_order_relaxed);
+	ready = (int32_t)(inlet->known - end->position.slots);
+	for (int32_t i = 0; i < ready && i < READ_AHEAD; i++)
+		__builtin_prefetch(ring_slot(end->ring, end->position.slots + i));
+	inlet->rest = ready < READ_AHEAD ? REST_POLLS : 0;
+	if (ready > 0)
+		return min_u64(ready, BATCH_SLOTS);
+	inlet->is_streaming = ++inlet->idle_polls < 3;
+	return 0;
+}
+
+static inline enum progress poll_inlet(struct rings *rings, struct inlet *inlet)
+{
+	uint32_t slots = inlet->is_streaming && !rings->sleep ? slots_in_stream(inlet) : BATCH_SLOTS;
+
+	if (!slots)
+		return FOUND_NOTHING;
+
+	enum progress progress = take_batch(rings, inlet, slots, BATCH_BYTES);
+
+	if (progress == FOUND_NOTHING && (++inlet->idle_polls % PARKED_POLLS == 0 || rings->sleep))
+		return look_closely(rings, inlet);
+	return progress;
 }
 
 bool rings_poll(struct rings *rings)
 {
 	bool found = !list_is_empty(&rings->blocked) && outlets_check_room(rings);
 
+	if (rings->parked && !--rings->parked_polls)
+		rings_unpark(rings);
 	list_for_each_safe(struct inlet, inlet, &rings->inlets, end.link) {
-		if (inlet->rest && !rings->sleep) {
-			inlet->rest--;
-			continue;
-		}
-
-		enum progress progress = take_batch(rings, inlet, BATCH_SLOTS, BATCH_BYTES);
+		struct list *next = inlet->end.link.next;
+		enum progress progress = poll_inlet(rings, inlet);
 
 		found |= progress != FOUND_NOTHING;
 		if (progress != TOOK_ENOUGH)
 			continue;
 		/* The next poll starts with the next inlet, so that none can starve the others. */
-		if (inlet->end.link.next != &rings->inlets) {
+		if (next != &rings->inlets) {
 			list_remove(&rings->inlets);
-			list_append(inlet->end.link.next, &rings->inlets);
+			list_append(next, &rings->inlets);
 		}
 		break;
 	}
@@ -128,6 +217,8 @@ bool rings_poll(struct rings *rings)
 
 void rings_drain(struct rings *rings)
 {
-	list_for_each_safe(struct inlet, inlet, &rings->inlets, end.link)
+	list_for_each_safe(struct inlet, inlet, &rings->inlets, end.link) {
 		take_batch(rings, inlet, RING_SLOTS, UINT32_MAX);
+		look_closely(rings, inlet);
+	}
 }

@@ -8,7 +8,11 @@ enum {
 	/* Only ACKs may use these, so that one can be published before its completion is seen. */
 	ACK_SLOTS = RING_SLOTS / 4,
 	/* Owning a slot's line before it is needed keeps a stream from stalling at every fence. */
-	PREFETCH_SLOTS = 4,
+	PREFETCH_SLOTS = 12,
+	PREFETCH_BYTES = 4096,
+	PREFETCHED_PAYLOAD = 512, /* for more, the hardware does as well */
+	/* Programs often poll each of their CQs before they reply. */
+	PARKED_POLLS = 3,
 };
 
 static struct outlet *to_outlet(struct path *path)
@@ -58,30 +62,85 @@ bool outlets_check_room(struct rings *rings)
 	return found;
 }
 
-static inline struct slot *next_slot(const struct outlet *outlet, uint32_t ahead)
+static inline struct slot *next_slot(const struct outlet *outlet)
 {
-	return &outlet->end.ring->slots[(outlet->end.position.slots + ahead) % RING_SLOTS];
+	return ring_slot(outlet->end.ring, outlet->end.position.slots);
 }
 
-static inline void publish(struct outlet *outlet, struct slot *slot)
+static inline void publish(struct outlet *outlet, struct slot *slot, unsigned contents)
 {
+	struct ring_end *end = &outlet->end;
+
+	slot->contents = contents;
 	/* Release: the slot and its payload come before the mark. */
-	atomic_store_explicit(&slot->mark, ring_mark(outlet->end.position.slots++),
-			      memory_order_release);
-	prefetch_for_writing(next_slot(outlet, PREFETCH_SLOTS));
+	atomic_store_explicit(&slot->mark, ring_mark(end->position.slots++), memory_order_release);
+	atomic_store_explicit(&end->ring->produced, end->position.slots, memory_order_relaxed);
+	prefetch_for_writing(ring_slot(end->ring, end->position.slots + PREFETCH_SLOTS));
+	ring_end_moved(end, &end->rings->moved_outlets);
+}
+
+/* Release: a consumer that no longer finds the ACK parked finds it in its slot. */
+static inline void leave_parking(struct rings *rings)
+{
+	atomic_store_explicit(&rings->parked->end.ring->parking.before, 0, memory_order_release);
+	rings->parked = NULL;
+}
+
+/* Its room was found when it was parked. */
+void rings_unpark(struct rings *rings)
+{
+	struct outlet *outlet = rings->parked;
+	struct slot *slot = next_slot(outlet);
+
+	slot->burst = rings->parked_ack;
+	slot->dlid = rings->parked_dlid;
+	publish(outlet, slot, SLOT_ACK);
+	leave_parking(rings);
+}
+
+static inline bool is_worth_parking(const struct outlet *outlet, const struct burst *burst)
+{
+	return burst->operation == BURST_ACK && burst->syndrome == ACK_UNLIMITED && burst->service == SERVICE_RC &&
+	       !(burst->flags & (BURST_RESUME | BURST_STREAMING)) &&
+	       !atomic_load_explicit(&outlet->end.ring->consumer_sleep, memory_order_relaxed);
+}
+
+static void park(struct outlet *outlet, const struct burst *ack, uint16_t dlid)
+{
+	struct ring_end *end = &outlet->end;
+	struct rings *rings = end->rings;
+	struct parking *parking = &end->ring->parking;
+
+	if (rings->parked)
+		rings_unpark(rings);
+	rings->parked = outlet;
+	rings->parked_polls = PARKED_POLLS;
+	rings->parked_ack = *ack;
+	rings->parked_ack.carried_ack = ack->psn;
+	/* Orders the 0 that the previous ACK left before the new one's fields. */
+	atomic_thread_fence(memory_order_release);
+	parking->ack = rings->parked_ack;
+	parking->dlid = rings->parked_dlid = dlid;
+	atomic_store_explicit(&parking->before, ring_parked_before(end->position.slots), memory_order_release);
+	ring_end_moved(end, &rings->moved_outlets);
+}
+
+static inline bool can_carry(const struct burst *burst, const struct burst *ack)
+{
+	return burst->service == SERVICE_RC && burst->dest_qp == ack->dest_qp &&
+	       burst->source_qp == ack->source_qp && burst->operation != BURST_ACK;
 }
 
 static inline void send_route(struct outlet *outlet, const struct route *route)
 {
-	struct slot *slot = next_slot(outlet, 0);
+	struct slot *slot = next_slot(outlet);
 
 	if (outlet->has_route && memcmp(&outlet->route, route, sizeof(slot->route)) == 0)
 		return;
 	outlet->route = *route;
 	outlet->has_route = true;
 	memcpy(slot->route, route, sizeof(slot->route));
-	slot->is_route = true;
-	publish(outlet, slot);
+	publish(outlet, slot, SLOT_ROUTE);
 }
 
 /* A call to memcpy() would cost more than the copy. */
@@ -96,35 +155,53 @@ static inline void copy_small(char *to, const char *from, uint32_t length)
 		to[i] = ((const volatile char *)from)[i];
 }
 
-static bool send_burst(struct path *path, const struct route *route, const struct burst *burst,
-		       const void *payload)
+static inline void copy_to_data(struct ring *ring, uint32_t offset, const void *payload, uint32_t length)
+{
+	for (uint32_t at = 0; length <= PREFETCHED_PAYLOAD && at < length; at += CACHE_LINE)
+		prefetch_for_writing(ring->data + (offset + PREFETCH_BYTES + at) % RING_BYTES);
+	memcpy(ring->data + offset, payload, length);
+}
+
+static bool send_burst(struct path *path, const struct route *route, const struct burst *burst, const void *payload)
 {
 	struct outlet *outlet = to_outlet(path);
 	struct ring_end *end = &outlet->end;
+	struct rings *rings = end->rings;
 	uint32_t length = burst->length, bytes = end->position.bytes;
 	uint32_t offset = length > SLOT_INLINE_BYTES ? ring_place(&bytes, length) : 0;
 	uint32_t slots = burst->operation == BURST_ACK ? RING_SLOTS : RING_SLOTS - ACK_SLOTS;
 
+	if (rings->parked == outlet && !can_carry(burst, &rings->parked_ack))
+		rings_unpark(rings);
 	if (unlikely(!fits(outlet, slots, bytes)) && !find_room(outlet, slots, bytes))
 		return false;
+	if (is_worth_parking(outlet, burst)) {
+		park(outlet, burst, route->dlid);
+		return true;
+	}
 	if (service_is_datagram(burst->service))
 		send_route(outlet, route);
 
-	struct slot *slot = next_slot(outlet, 0);
+	struct slot *slot = next_slot(outlet);
+	unsigned contents = SLOT_BURST;
 
 	/* The slot comes last, so that a consumer that is polling it takes its line only once. */
 	if (length > SLOT_INLINE_BYTES)
-		memcpy(end->ring->data + offset, payload, length);
+		copy_to_data(end->ring, offset, payload, length);
 	else
 		copy_small(slot->payload, payload, length);
 	slot->burst = *burst;
 	slot->dlid = route->dlid;
-	slot->is_route = false;
-	publish(outlet, slot);
+	if (rings->parked == outlet) {
+		slot->burst.carried_ack = rings->parked_ack.psn;
+		contents |= SLOT_ACK;
+	}
+	publish(outlet, slot, contents);
+	if (contents & SLOT_ACK)
+		leave_parking(rings);
 	end->position.bytes = bytes;
 	path->ticket = end->position.slots;
-	end->rings->bursts++;
-	ring_end_moved(end, &end->rings->moved_outlets);
+	rings->bursts++;
 	return true;
 }
 

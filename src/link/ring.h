@@ -21,18 +21,40 @@ enum {
 	RING_APART = 2 * CACHE_LINE,
 };
 
+enum slot_contents {
+	SLOT_BURST = 1 << 0,
+	SLOT_ACK = 1 << 1, /* one that was parked, in burst.carried_ack; it comes before the burst */
+	SLOT_ROUTE = 1 << 2, /* alone: the route of the datagrams that follow */
+};
+
 struct slot {
 	union {
 		struct burst burst;
 		unsigned char route[offsetof(struct route, is_global) + 1];
 	};
 	uint16_t dlid;
-	uint8_t is_route; /* the slot gives the route of the datagrams that follow */
+	uint8_t contents;
 	_Atomic uint8_t mark;
 	char payload[SLOT_INLINE_BYTES];
 };
 
 _Static_assert(sizeof(struct slot) == CACHE_LINE, "a slot is one cache line");
+
+/*
+ * An ACK in a slot of its own would cost a reply two more transfers between cores. So the latest is
+ * parked here, where it is published but not polled, and then travels with the next slot. The
+ * consumer looks here only when it has waited a while, before it sleeps, and when the producer dies.
+ */
+struct parking {
+	_Atomic uint64_t before; /* ring_parked_before() the slot that will carry it; else 0 */
+	struct burst ack;
+	uint16_t dlid;
+};
+
+static inline uint64_t ring_parked_before(uint32_t slot)
+{
+	return UINT64_C(1) << 32 | slot;
+}
 
 /* Both counts wrap. */
 struct position {
@@ -50,9 +72,17 @@ struct ring {
 	/* Written by the producer. */
 	alignas(RING_APART) _Atomic uint32_t producer_sleep; /* it waits for room */
 	alignas(RING_APART) _Atomic uint32_t writes_directly;
+	alignas(RING_APART) _Atomic uint32_t produced; /* slots */
+	alignas(RING_APART) struct parking parking;
 	alignas(4096) struct slot slots[RING_SLOTS];
 	char data[RING_BYTES];
 };
+
+/* Neighbours are scattered, or the hardware would prefetch lines that the other side is to write. */
+static inline struct slot *ring_slot(struct ring *ring, uint32_t slot)
+{
+	return &ring->slots[slot * (2 * slot + 389) % RING_SLOTS];
+}
 
 /* Differs from one lap to the next, and from the zeroes before the first. */
 static inline uint8_t ring_mark(uint32_t slot)

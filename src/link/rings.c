@@ -68,6 +68,8 @@ static void outlet_free(struct outlet *outlet)
 {
 	struct rings *rings = outlet->end.rings;
 
+	if (rings->parked == outlet)
+		rings->parked = NULL;
 	list_remove(&outlet->blocked);
 	end_ring(&outlet->end);
 	rings->sink->lost(rings->sink, &outlet->path);
@@ -206,7 +208,7 @@ static void inlet_ready(struct watch *watch, uint32_t events)
 	if (descriptor >= 0 && !inlet->end.ring)
 		is_alive = greet(inlet, descriptor);
 	close_descriptor(&descriptor);
-	inlet->rest = 0;
+	inlet->is_streaming = false;
 	if (is_alive)
 		return;
 	/* What a dead peer left in its ring is still delivered. */

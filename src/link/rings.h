@@ -48,7 +48,10 @@ struct outlet {
 
 struct inlet {
 	struct ring_end end;
+	uint32_t known; /* the slots before this have been produced */
 	uint32_t rest; /* polls to skip */
+	uint32_t idle_polls;
+	bool took_parked; /* the ACK that the next slot carries has been delivered */
 	bool is_streaming, is_waiting;
 	struct route route;
 };
@@ -60,6 +63,10 @@ struct rings {
 	struct ring_end *moved_inlets, *moved_outlets;
 	uint32_t sleep; /* what peers see in our sleep words: 0 while we are awake */
 	uint32_t last_sleep;
+	struct outlet *parked; /* the one outlet that has an ACK parked */
+	struct burst parked_ack;
+	uint16_t parked_dlid;
+	uint32_t parked_polls; /* until it stops waiting for a reply */
 	uint32_t bursts; /* sent and received; it wraps */
 	/* Set when there may be work of which no peer will tell. The engine's thread clears it. */
 	bool needs_look;
@@ -135,6 +142,7 @@ void outlet_end_direct(struct outlet *outlet);
 
 extern const struct path_ops outlet_ops;
 bool outlets_check_room(struct rings *rings);
+void rings_unpark(struct rings *rings);
 void inlet_free(struct inlet *inlet);
 /* Waits up to `milliseconds` for the other side to die, and returns whether it has. */
 bool ring_end_is_dead(const struct ring_end *end, int milliseconds);

@@ -155,7 +155,7 @@ static bool send_answer(struct endpoint *endpoint, struct answer *answer)
 		abandon_read(endpoint, answer);
 		return true;
 	}
-	burst.flags = answer->flags | (length == answer->left ? BURST_LAST : 0);
+	burst.flags = answer->flags | endpoint->responder.hints | (length == answer->left ? BURST_LAST : 0);
 	burst.length = length;
 	burst.msn = answer->msn & PSN_MASK;
 	burst.syndrome = ACK_UNLIMITED;
@@ -179,7 +179,7 @@ static bool send_ack(struct endpoint *endpoint)
 	struct burst burst =
 		burst_from(endpoint, BURST_ACK, endpoint->qp.record->expected_psn - !is_nak);
 
-	burst.flags = BURST_FIRST | BURST_LAST | responder->ack_flags;
+	burst.flags = BURST_FIRST | BURST_LAST | responder->hints | responder->ack_flags;
 	burst.msn = responder->msn & PSN_MASK;
 	burst.syndrome = responder->syndrome;
 	if (!path->ops->send(path, &endpoint->qp.route, &burst, NULL))
