@@ -45,7 +45,8 @@ void events_announce(struct device *device)
 		struct event_queue *queue =
 			container_of(list_pop(&device->unannounced), struct event_queue, link);
 
-		eventfd_write(queue->descriptor, queue->unannounced);
+		if (queue->unannounced)
+			eventfd_write(queue->descriptor, queue->unannounced);
 		queue->unannounced = 0;
 	}
 }
@@ -95,6 +96,14 @@ bool event_queue_take(struct event_queue *queue, struct event *event)
 		event->source->events_queued--;
 		atomic_fetch_add(&event->source->events_unacknowledged, 1);
 	}
+	return true;
+}
+
+bool event_queue_take_early(struct event_queue *queue, struct event *event)
+{
+	if (!event_queue_take(queue, event))
+		return false;
+	uncount(queue);
 	return true;
 }
 

@@ -39,6 +39,8 @@ void events_announce(struct device *device);
  */
 int event_queue_wait(struct event_queue *queue);
 bool event_queue_take(struct event_queue *queue, struct event *event);
+/* Takes an event, if there is one, without having waited for it. */
+bool event_queue_take_early(struct event_queue *queue, struct event *event);
 
 /* Raises an event of a QP, SRQ or CQ. */
 void event_raise(struct object *source, struct ibv_async_event async);

@@ -18,6 +18,15 @@ enum thread_state {
 	THREAD_ASLEEP,  /* peers have been asked to wake it */
 };
 
+/* How long to poll for more work before sleeping: the longest after a success, halved after none. */
+#define LONGEST_SPIN (64 * MICROSECOND)
+#define SHORTEST_SPIN (4 * MICROSECOND)
+
+static inline uint64_t shorter_spin(uint64_t spin)
+{
+	return max_u64(spin / 2, SHORTEST_SPIN);
+}
+
 struct engine {
 	pthread_mutex_t lock;
 	_Atomic uint32_t waiters; /* for the lock; pollers stand aside for them */
@@ -29,8 +38,10 @@ struct engine {
 	_Atomic uint64_t last_polled;
 	/* The pollers' own, under the lock. */
 	uint64_t last_burst_at, last_nudge_at;
-	uint32_t last_bursts;
+	uint32_t last_traffic;
 	bool is_look_due;
+	int polled_on; /* the core */
+	uint64_t event_spin; /* how long a caller polls for an event before it blocks */
 	_Atomic bool is_crowded; /* others want this core */
 
 	/* The latest direct write: when it ended, how long it took, and how many came in a run. */
@@ -93,8 +104,11 @@ void engine_unlock(struct engine *engine);
 bool engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted);
 void engine_end_poll(struct engine *engine);
 
-/* Blocks as a read() of the queue's descriptor does. Returns 0, or its error with errno set. */
-int engine_wait_for_event(struct engine *engine, struct event_queue *queue, struct event *event);
+/*
+ * Blocks as a read() of the queue's descriptor does. Returns 0, or its error with errno set. For a
+ * completion event it polls briefly first, which saves two wake-ups when the peer is quick.
+ */
+int engine_wait_for_event(struct engine *engine, struct event_queue *queue, bool for_completion, struct event *event);
 
 /* The rest need the lock. */
 
@@ -108,6 +122,9 @@ static inline void engine_hurry(struct engine *engine)
 {
 	engine->network.link.is_urgent = true;
 }
+
+/* For a loop that would otherwise take the lock back before a waiter could. */
+void engine_let_others_in(struct engine *engine);
 
 /* One round of arrivals and sends. Returns whether there were any. */
 bool engine_progress(struct engine *engine);

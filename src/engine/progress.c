@@ -1,4 +1,5 @@
 /* Progress by callers: what every unlock does, and what a poll does. */
+#include <fcntl.h>
 #include <sched.h>
 
 #include "engine/engine.h"
@@ -29,6 +30,11 @@ void engine_lock_contended(struct engine *engine)
 	if (spins == LOCK_SPINS)
 		pthread_mutex_lock(&engine->lock);
 	atomic_fetch_sub_explicit(&engine->waiters, 1, memory_order_relaxed);
+}
+
+static inline bool has_waiters(const struct engine *engine)
+{
+	return atomic_load_explicit(&engine->waiters, memory_order_relaxed);
 }
 
 uint64_t engine_next_deadline(const struct engine *engine)
@@ -68,6 +74,16 @@ void engine_unlock(struct engine *engine)
 	pthread_mutex_unlock(&engine->lock);
 }
 
+void engine_let_others_in(struct engine *engine)
+{
+	engine_unlock(engine);
+	for (int spins = 0; spins < 2 * LOCK_SPINS && has_waiters(engine); spins++)
+		cpu_relax();
+	if (has_waiters(engine))
+		sched_yield();
+	engine_lock(engine);
+}
+
 bool engine_progress(struct engine *engine)
 {
 	bool found = rings_poll(&engine->rings) || transport_is_busy(&engine->transport);
@@ -98,6 +114,16 @@ void engine_run_timers(struct engine *engine, uint64_t now)
 	transport_run_alarms(&engine->transport, now);
 }
 
+/* From here on peers wake the thread. Whatever they sent before they knew is its work too. */
+static void ask_to_be_woken(struct engine *engine)
+{
+	rings_sleep(&engine->rings);
+	if (engine->network.is_open)
+		network_sleep(engine);
+	if (engine_progress(engine))
+		engine->rings.needs_look = true;
+}
+
 static void stop_ticking(struct engine *engine)
 {
 	if (engine_thread_state(engine) != THREAD_TICKING)
@@ -106,11 +132,7 @@ static void stop_ticking(struct engine *engine)
 	atomic_store_explicit(&engine->thread_state, THREAD_ASLEEP, memory_order_relaxed);
 	engine->thread_wakes_at = 0;
 	engine->rings.needs_look = engine->transport.wait_ended = false;
-	rings_sleep(&engine->rings);
-	if (engine->network.is_open)
-		network_sleep(engine);
-	if (engine_progress(engine))
-		engine->rings.needs_look = true;
+	ask_to_be_woken(engine);
 }
 
 void engine_hand_over(struct engine *engine)
@@ -152,14 +174,15 @@ static __attribute__((noinline)) void look_around(struct engine *engine)
 	bool is_crowded = atomic_load_explicit(&engine->is_crowded, memory_order_relaxed);
 
 	if ((engine->network.is_open && network_look(engine)) ||
-	    engine->last_bursts != engine->rings.bursts) {
-		engine->last_bursts = engine->rings.bursts;
+	    engine->last_traffic != engine->rings.traffic) {
+		engine->last_traffic = engine->rings.traffic;
 		engine->last_burst_at = now;
 	}
 
 	uint64_t idle = now - engine->last_burst_at;
 
 	if (now - engine->last_nudge_at > NUDGE_AFTER) {
+		engine->polled_on = sched_getcpu();
 		engine->last_nudge_at = now;
 		rings_nudge(&engine->rings);
 	}
@@ -178,7 +201,7 @@ bool engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted)
 
 	if (cq_count(cq)) {
 		engine_lock(engine);
-	} else if (atomic_load_explicit(&engine->waiters, memory_order_relaxed) ||
+	} else if (has_waiters(engine) ||
 		   pthread_mutex_trylock(&engine->lock)) {
 		/* Whoever has the lock is making progress, or needs this core in order to. */
 		if (count_poll(engine, 1))
@@ -188,13 +211,13 @@ bool engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted)
 	if (cq_count(cq) >= wanted)
 		return true;
 
-	uint32_t bursts = engine->rings.bursts;
+	uint32_t traffic = engine->rings.traffic;
 
 	transport->goal = cq;
 	transport->goal_count = wanted;
 	engine_progress(engine);
 	transport->goal = NULL;
-	engine->is_look_due = count_poll(engine, 1 + (engine->rings.bursts - bursts));
+	engine->is_look_due = count_poll(engine, 1 + (engine->rings.traffic - traffic));
 	return true;
 }
 
@@ -208,9 +231,37 @@ void engine_end_poll(struct engine *engine)
 	look_around(engine);
 }
 
-int engine_wait_for_event(struct engine *engine, struct event_queue *queue, struct event *event)
+/* Does the thread's work until the queue has an event, or the spin is over. */
+static void poll_for_event(struct engine *engine, const struct event_queue *queue)
 {
-	for (bool is_taken = false; !is_taken;) {
+	uint64_t now = clock_now(), end = now + engine->event_spin;
+
+	rings_wake(&engine->rings);
+	for (; now < end; now = clock_now()) {
+		engine_progress(engine);
+		if (!list_is_empty(&queue->events))
+			break;
+		if (has_waiters(engine) || !list_is_empty(&engine->device.unannounced))
+			engine_let_others_in(engine);
+	}
+	engine->event_spin = now < end ? LONGEST_SPIN : shorter_spin(engine->event_spin);
+	if (engine_thread_state(engine) == THREAD_ASLEEP)
+		ask_to_be_woken(engine);
+}
+
+int engine_wait_for_event(struct engine *engine, struct event_queue *queue, bool for_completion, struct event *event)
+{
+	bool is_taken = false;
+
+	if (for_completion && !(fcntl(queue->descriptor, F_GETFL) & O_NONBLOCK)) {
+		engine_lock(engine);
+		engine_hand_over(engine);
+		if (list_is_empty(&queue->events))
+			poll_for_event(engine, queue);
+		is_taken = event_queue_take_early(queue, event);
+		engine_unlock(engine);
+	}
+	while (!is_taken) {
 		int error = event_queue_wait(queue);
 
 		if (error)

@@ -11,18 +11,19 @@
 
 #include "engine/engine.h"
 
-#define TICK (1 * MILLISECOND)
-/* A program that polled this recently is taken to be polling. */
-#define POLLED_LATELY (300 * MICROSECOND)
-/* How long to wait for more work without sleeping: halved each time that none comes. */
-#define LONGEST_SPIN (64 * MICROSECOND)
-#define SHORTEST_SPIN (4 * MICROSECOND)
+/* Each tick interrupts the program, so they slow down for as long as it keeps polling. */
+#define FIRST_TICK (1 * MILLISECOND)
+#define SLOWEST_TICK (4 * MILLISECOND)
+/* A program that has polled this recently is polling, even if waking this thread has stopped it. */
+#define POLLED_LATELY (15 * MICROSECOND)
+/* One that polled on this core this recently probably wants the core back. */
+#define CORE_WANTED (500 * MICROSECOND)
 #define DESCRIPTOR_CHECK (200 * MICROSECOND)
 
 struct thread {
 	struct engine *engine;
 	uint64_t spin;
-	uint64_t trusts_polls_after; /* when the program was last found to have stopped polling */
+	uint64_t woke_at;
 };
 
 static void set_state(struct engine *engine, enum thread_state state)
@@ -36,11 +37,14 @@ void engine_kick(struct engine *engine)
 	eventfd_write(engine->kick, 1);
 }
 
-static bool program_is_polling(const struct thread *thread, uint64_t now)
+static bool polled_within(const struct engine *engine, uint64_t period, uint64_t now)
 {
-	uint64_t polled = atomic_load_explicit(&thread->engine->last_polled, memory_order_relaxed);
+	return atomic_load_explicit(&engine->last_polled, memory_order_relaxed) + period > now;
+}
 
-	return polled > thread->trusts_polls_after && polled + POLLED_LATELY > now;
+static bool core_is_wanted(const struct engine *engine, uint64_t now)
+{
+	return polled_within(engine, CORE_WANTED, now) && engine->polled_on == sched_getcpu();
 }
 
 static void handle_descriptors(struct engine *engine)
@@ -64,8 +68,11 @@ static bool wait_for(struct engine *engine, uint64_t delay, bool *is_ready)
 	return count != 0;
 }
 
-static void resume(struct engine *engine, bool is_ready)
+static void resume(struct thread *thread, bool is_ready)
 {
+	struct engine *engine = thread->engine;
+
+	thread->woke_at = clock_now();
 	engine_lock(engine);
 	set_state(engine, THREAD_SERVING);
 	rings_wake(&engine->rings);
@@ -77,6 +84,7 @@ static void resume(struct engine *engine, bool is_ready)
 static void tick(struct thread *thread)
 {
 	struct engine *engine = thread->engine;
+	uint64_t period = FIRST_TICK;
 	uint32_t polls;
 	bool is_ready, was_woken;
 
@@ -86,70 +94,65 @@ static void tick(struct thread *thread)
 	engine_unlock(engine);
 	do {
 		polls = atomic_load_explicit(&engine->polls, memory_order_relaxed);
-		was_woken = wait_for(engine, TICK, &is_ready);
+		was_woken = wait_for(engine, period, &is_ready);
+		period = min_u64(period + FIRST_TICK / 4, SLOWEST_TICK);
 	} while (!was_woken &&
 		 polls != atomic_load_explicit(&engine->polls, memory_order_relaxed) &&
 		 atomic_load_explicit(&engine->thread_state, memory_order_relaxed) ==
 			 THREAD_TICKING);
-	resume(engine, is_ready);
+	resume(thread, is_ready);
 	if (engine->network.is_open && !was_woken)
 		network_take_over(engine);
-	/* A peer's nudge, or a quiet tick: earlier polls say nothing about the present. */
-	thread->trusts_polls_after = clock_now();
 }
 
-/* Callers come first: they hold the lock only briefly, and this thread would take it back at once.
- */
-static void let_callers_in(struct engine *engine)
-{
-	engine_unlock(engine);
-	for (int spins = 0;
-	     spins < 100 && atomic_load_explicit(&engine->waiters, memory_order_relaxed); spins++)
-		cpu_relax();
-	if (atomic_load_explicit(&engine->waiters, memory_order_relaxed))
-		sched_yield();
-	engine_lock(engine);
-}
-
-/* Works for as long as work keeps coming. Returns true if the program has begun to poll. */
+/* Works for as long as work keeps coming. Returns true if the program is polling. */
 static bool serve(struct thread *thread)
 {
 	struct engine *engine = thread->engine;
-	uint64_t now = clock_now(), worked_at = now, checked_at = now;
+	uint64_t now = thread->woke_at, worked_at = now, checked_at = now;
 	bool has_waited = false;
 
 	while (!engine->is_stopping) {
 		bool worked = engine_progress(engine);
 
+		if (polled_within(engine, POLLED_LATELY, now)) {
+			engine_run_timers(engine, now);
+			return true;
+		}
 		now = clock_now();
 		engine_run_timers(engine, now);
-		if (program_is_polling(thread, now))
-			return true;
 		if (worked && has_waited)
 			thread->spin = LONGEST_SPIN;
 		if (worked)
 			worked_at = now;
-		else if (now - worked_at > thread->spin)
+		else if (now - worked_at > thread->spin || core_is_wanted(engine, now))
 			break;
 		has_waited = !worked;
 		if (now - checked_at > DESCRIPTOR_CHECK) {
 			checked_at = now;
 			handle_descriptors(engine);
 		}
-		let_callers_in(engine);
+
+		bool wakes_program = !list_is_empty(&engine->device.unannounced);
+
+		engine_let_others_in(engine);
+		if (wakes_program)
+			break;
 	}
-	thread->spin = max_u64(thread->spin / 2, SHORTEST_SPIN);
+	thread->spin = shorter_spin(thread->spin);
 	return false;
 }
 
-static void sleep_unless_needed(struct engine *engine)
+static void sleep_unless_needed(struct thread *thread)
 {
+	struct engine *engine = thread->engine;
 	bool is_ready;
 
 	engine->rings.needs_look = engine->transport.wait_ended = false;
 	rings_sleep(&engine->rings);
 	if (engine_progress(engine) || engine->is_stopping) {
 		rings_wake(&engine->rings);
+		thread->woke_at = clock_now();
 		return;
 	}
 
@@ -165,7 +168,7 @@ static void sleep_unless_needed(struct engine *engine)
 	set_state(engine, THREAD_ASLEEP);
 	engine_unlock(engine);
 	wait_for(engine, deadline == NEVER ? NEVER : deadline - min_u64(deadline, now), &is_ready);
-	resume(engine, is_ready);
+	resume(thread, is_ready);
 }
 
 /* With a short time slice, the kernel lets this thread preempt a program that is spinning. */
@@ -188,7 +191,7 @@ static void ask_for_short_slices(void)
 
 static void *run(void *argument)
 {
-	struct thread thread = { .engine = argument, .spin = SHORTEST_SPIN };
+	struct thread thread = { .engine = argument, .spin = SHORTEST_SPIN, .woke_at = clock_now() };
 	struct engine *engine = thread.engine;
 
 	pthread_setname_np(pthread_self(), "anyverbs");
@@ -198,7 +201,7 @@ static void *run(void *argument)
 		if (serve(&thread))
 			tick(&thread);
 		else
-			sleep_unless_needed(engine);
+			sleep_unless_needed(&thread);
 	}
 	engine_unlock(engine);
 	return NULL;

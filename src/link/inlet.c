@@ -121,7 +121,7 @@ static enum progress take_parked_ack(struct rings *rings, struct inlet *inlet)
 	if (atomic_load_explicit(&parking->before, memory_order_relaxed) != before)
 		return FOUND_NOTHING;
 	inlet->took_parked = true;
-	rings->bursts++;
+	rings->traffic++;
 	return deliver_ack(rings, inlet, &ack, dlid);
 }
 
@@ -148,7 +148,7 @@ static inline enum progress take_batch(struct rings *rings, struct inlet *inlet,
 	if (end->position.slots == start.slots)
 		return FOUND_NOTHING;
 	inlet->idle_polls = 0;
-	rings->bursts += end->position.slots - start.slots;
+	rings->traffic += end->position.slots - start.slots + (end->position.bytes - start.bytes) / KIBIBYTE;
 	ring_end_moved(end, &rings->moved_inlets);
 	return progress == TOOK_ENOUGH ? TOOK_ENOUGH : TOOK;
 }

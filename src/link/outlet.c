@@ -201,7 +201,7 @@ static bool send_burst(struct path *path, const struct route *route, const struc
 		leave_parking(rings);
 	end->position.bytes = bytes;
 	path->ticket = end->position.slots;
-	rings->bursts++;
+	rings->traffic += 1 + length / KIBIBYTE;
 	return true;
 }
 

@@ -12,9 +12,8 @@
 #include "util/watch.h"
 #include "wire/path.h"
 
-enum {
-	MAX_BLOCKS = 4096
-}; /* of QP numbers on a fabric */
+enum { KIBIBYTE = 1024 };
+enum { MAX_BLOCKS = 4096 }; /* of QP numbers on a fabric */
 
 /* What both ends of a ring keep. */
 struct ring_end {
@@ -67,7 +66,7 @@ struct rings {
 	struct burst parked_ack;
 	uint16_t parked_dlid;
 	uint32_t parked_polls; /* until it stops waiting for a reply */
-	uint32_t bursts; /* sent and received; it wraps */
+	uint32_t traffic; /* one for each burst sent or received, and for each KiB; it wraps */
 	/* Set when there may be work of which no peer will tell. The engine's thread clears it. */
 	bool needs_look;
 

@@ -81,7 +81,7 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 	struct event event;
 
 	if (verb_check_object(&ours->object) ||
-	    engine_wait_for_event(engine_of(&ours->object), &ours->events, &event))
+	    engine_wait_for_event(engine_of(&ours->object), &ours->events, true, &event))
 		return -1;
 	*cq = &container_of(event.source, struct cq, object)->ibv;
 	*cq_context = (*cq)->cq_context;

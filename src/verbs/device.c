@@ -138,7 +138,7 @@ EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_eve
 
 	if (ours->device->inherited && engine_attach(ours))
 		return -1;
-	if (engine_wait_for_event(context_engine(ours), &ours->events, &taken))
+	if (engine_wait_for_event(context_engine(ours), &ours->events, false, &taken))
 		return -1;
 	*event = taken.async;
 	return 0;
