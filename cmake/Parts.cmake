@@ -17,6 +17,8 @@ function(add_part name)
   file(GLOB sources CONFIGURE_DEPENDS *.c)
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
+  # Wide loads of fields that were just stored one by one would stall the data path.
+  target_compile_options(${name} PRIVATE -fno-tree-slp-vectorize)
   if(ANYVERBS_LTO AND CMAKE_C_COMPILER_ID STREQUAL GNU)
     # Fat objects let tests link the same archive without paying for link-time optimisation.
     target_compile_options(${name} PRIVATE -flto=auto -ffat-lto-objects)

@@ -18,7 +18,8 @@ enum thread_state {
 	THREAD_ASLEEP,  /* peers have been asked to wake it */
 };
 
-/* How long to poll for more work before sleeping: the longest after a success, halved after none. */
+/* How long to poll for more work before sleeping: the longest after a success, halved after none.
+ */
 #define LONGEST_SPIN (64 * MICROSECOND)
 #define SHORTEST_SPIN (4 * MICROSECOND)
 
@@ -40,8 +41,8 @@ struct engine {
 	uint64_t last_burst_at, last_nudge_at;
 	uint32_t last_traffic;
 	bool is_look_due;
-	int polled_on; /* the core */
-	uint64_t event_spin; /* how long a caller polls for an event before it blocks */
+	int polled_on;           /* the core */
+	uint64_t event_spin;     /* how long a caller polls for an event before it blocks */
 	_Atomic bool is_crowded; /* others want this core */
 
 	/* The latest direct write: when it ended, how long it took, and how many came in a run. */
@@ -108,7 +109,8 @@ void engine_end_poll(struct engine *engine);
  * Blocks as a read() of the queue's descriptor does. Returns 0, or its error with errno set. For a
  * completion event it polls briefly first, which saves two wake-ups when the peer is quick.
  */
-int engine_wait_for_event(struct engine *engine, struct event_queue *queue, bool for_completion, struct event *event);
+int engine_wait_for_event(struct engine *engine, struct event_queue *queue, bool for_completion,
+			  struct event *event);
 
 /* The rest need the lock. */
 

@@ -201,8 +201,7 @@ bool engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted)
 
 	if (cq_count(cq)) {
 		engine_lock(engine);
-	} else if (has_waiters(engine) ||
-		   pthread_mutex_trylock(&engine->lock)) {
+	} else if (has_waiters(engine) || pthread_mutex_trylock(&engine->lock)) {
 		/* Whoever has the lock is making progress, or needs this core in order to. */
 		if (count_poll(engine, 1))
 			yield(engine, clock_now());
@@ -249,7 +248,8 @@ static void poll_for_event(struct engine *engine, const struct event_queue *queu
 		ask_to_be_woken(engine);
 }
 
-int engine_wait_for_event(struct engine *engine, struct event_queue *queue, bool for_completion, struct event *event)
+int engine_wait_for_event(struct engine *engine, struct event_queue *queue, bool for_completion,
+			  struct event *event)
 {
 	bool is_taken = false;
 

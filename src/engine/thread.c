@@ -18,12 +18,15 @@
 #define POLLED_LATELY (15 * MICROSECOND)
 /* One that polled on this core this recently probably wants the core back. */
 #define CORE_WANTED (500 * MICROSECOND)
+/* Less than this during a sleep is a program that polls for one completion and then stops. */
+#define POLLERS_TRAFFIC 8
 #define DESCRIPTOR_CHECK (200 * MICROSECOND)
 
 struct thread {
 	struct engine *engine;
 	uint64_t spin;
 	uint64_t woke_at;
+	bool found_pollers; /* they carried a run of traffic while it slept */
 };
 
 static void set_state(struct engine *engine, enum thread_state state)
@@ -73,6 +76,7 @@ static void resume(struct thread *thread, bool is_ready)
 	struct engine *engine = thread->engine;
 
 	thread->woke_at = clock_now();
+	thread->found_pollers = false;
 	engine_lock(engine);
 	set_state(engine, THREAD_SERVING);
 	rings_wake(&engine->rings);
@@ -115,10 +119,12 @@ static bool serve(struct thread *thread)
 	while (!engine->is_stopping) {
 		bool worked = engine_progress(engine);
 
-		if (polled_within(engine, POLLED_LATELY, now)) {
+		if (polled_within(engine, thread->found_pollers ? CORE_WANTED : POLLED_LATELY,
+				  now)) {
 			engine_run_timers(engine, now);
 			return true;
 		}
+		thread->found_pollers = false;
 		now = clock_now();
 		engine_run_timers(engine, now);
 		if (worked && has_waited)
@@ -165,10 +171,13 @@ static void sleep_unless_needed(struct thread *thread)
 
 	uint64_t deadline = engine->thread_wakes_at = engine_next_deadline(engine);
 
+	uint32_t traffic = engine->rings.traffic;
+
 	set_state(engine, THREAD_ASLEEP);
 	engine_unlock(engine);
 	wait_for(engine, deadline == NEVER ? NEVER : deadline - min_u64(deadline, now), &is_ready);
 	resume(thread, is_ready);
+	thread->found_pollers = engine->rings.traffic - traffic >= POLLERS_TRAFFIC;
 }
 
 /* With a short time slice, the kernel lets this thread preempt a program that is spinning. */
@@ -191,7 +200,9 @@ static void ask_for_short_slices(void)
 
 static void *run(void *argument)
 {
-	struct thread thread = { .engine = argument, .spin = SHORTEST_SPIN, .woke_at = clock_now() };
+	struct thread thread = { .engine = argument,
+				 .spin = SHORTEST_SPIN,
+				 .woke_at = clock_now() };
 	struct engine *engine = thread.engine;
 
 	pthread_setname_np(pthread_self(), "anyverbs");

@@ -28,13 +28,14 @@ static COLD enum progress drop_for_wrong_lid(struct board *board, uint32_t qp, u
 {
 	char text[REASON_SIZE];
 
-	snprintf(text, sizeof(text), "went to LID %u, but the peer's port has LID %u", dlid, board->lid);
+	snprintf(text, sizeof(text), "went to LID %u, but the peer's port has LID %u", dlid,
+		 board->lid);
 	board_leave_note(board, qp, text);
 	return TOOK;
 }
 
-static inline enum progress deliver(struct rings *rings, struct inlet *inlet, const struct burst *burst,
-				    const void *payload, uint16_t dlid)
+static inline enum progress deliver(struct rings *rings, struct inlet *inlet,
+				    const struct burst *burst, const void *payload, uint16_t dlid)
 {
 	const struct route *origin = service_is_datagram(burst->service) ? &inlet->route : NULL;
 
@@ -44,7 +45,8 @@ static inline enum progress deliver(struct rings *rings, struct inlet *inlet, co
 }
 
 /* The ACK that a slot carries is for the QP that its burst is for. */
-static inline enum progress deliver_ack(struct rings *rings, struct inlet *inlet, const struct burst *carrier, uint16_t dlid)
+static inline enum progress deliver_ack(struct rings *rings, struct inlet *inlet,
+					const struct burst *carrier, uint16_t dlid)
 {
 	struct burst ack = { .operation = BURST_ACK,
 			     .flags = BURST_FIRST | BURST_LAST,
@@ -58,7 +60,8 @@ static inline enum progress deliver_ack(struct rings *rings, struct inlet *inlet
 	return deliver(rings, inlet, &ack, NULL, dlid);
 }
 
-static inline enum progress take_burst(struct rings *rings, struct inlet *inlet, const struct slot *slot, unsigned contents)
+static inline enum progress take_burst(struct rings *rings, struct inlet *inlet,
+				       const struct slot *slot, unsigned contents)
 {
 	struct burst burst = slot->burst;
 	uint16_t dlid = slot->dlid;
@@ -72,7 +75,8 @@ static inline enum progress take_burst(struct rings *rings, struct inlet *inlet,
 		return FOUND_NOTHING;
 	}
 	if (burst.length > SLOT_INLINE_BYTES)
-		payload = inlet->end.ring->data + ring_place(&inlet->end.position.bytes, burst.length);
+		payload = inlet->end.ring->data +
+			  ring_place(&inlet->end.position.bytes, burst.length);
 	inlet->end.position.slots++;
 	if (contents & SLOT_ACK && !inlet->took_parked)
 		progress = deliver_ack(rings, inlet, &burst, dlid);
@@ -90,7 +94,8 @@ static inline enum progress take_slot(struct rings *rings, struct inlet *inlet)
 	const struct slot *slot = ring_slot(end->ring, end->position.slots);
 
 	/* Acquire: the slot and its payload were written before the mark. */
-	if (atomic_load_explicit(&slot->mark, memory_order_acquire) != ring_mark(end->position.slots))
+	if (atomic_load_explicit(&slot->mark, memory_order_acquire) !=
+	    ring_mark(end->position.slots))
 		return FOUND_NOTHING;
 	if ((int32_t)(inlet->known - end->position.slots) > READ_AHEAD)
 		__builtin_prefetch(ring_slot(end->ring, end->position.slots + READ_AHEAD));
@@ -110,7 +115,8 @@ static enum progress take_parked_ack(struct rings *rings, struct inlet *inlet)
 	const struct parking *parking = &inlet->end.ring->parking;
 	uint64_t before = ring_parked_before(inlet->end.position.slots);
 
-	if (inlet->took_parked || atomic_load_explicit(&parking->before, memory_order_acquire) != before)
+	if (inlet->took_parked ||
+	    atomic_load_explicit(&parking->before, memory_order_acquire) != before)
 		return FOUND_NOTHING;
 
 	struct burst ack = parking->ack;
@@ -125,17 +131,20 @@ static enum progress take_parked_ack(struct rings *rings, struct inlet *inlet)
 	return deliver_ack(rings, inlet, &ack, dlid);
 }
 
-static __attribute__((noinline)) enum progress look_closely(struct rings *rings, struct inlet *inlet)
+static __attribute__((noinline)) enum progress look_closely(struct rings *rings,
+							    struct inlet *inlet)
 {
 	enum progress progress = take_parked_ack(rings, inlet);
 
 	/* A dead peer's ring goes once it is empty. */
-	if (unlikely(inlet->end.socket.descriptor < 0) && !inlet->is_waiting && !inlet->end.has_moved)
+	if (unlikely(inlet->end.socket.descriptor < 0) && !inlet->is_waiting &&
+	    !inlet->end.has_moved)
 		inlet_free(inlet);
 	return progress;
 }
 
-static inline enum progress take_batch(struct rings *rings, struct inlet *inlet, uint32_t slots, uint32_t bytes)
+static inline enum progress take_batch(struct rings *rings, struct inlet *inlet, uint32_t slots,
+				       uint32_t bytes)
 {
 	struct ring_end *end = &inlet->end;
 	struct position start = end->position;
@@ -143,20 +152,23 @@ static inline enum progress take_batch(struct rings *rings, struct inlet *inlet,
 
 	do
 		progress = take_slot(rings, inlet);
-	while (progress == TOOK && end->position.slots - start.slots < slots && end->position.bytes - start.bytes < bytes);
+	while (progress == TOOK && end->position.slots - start.slots < slots &&
+	       end->position.bytes - start.bytes < bytes);
 
 	if (end->position.slots == start.slots)
 		return FOUND_NOTHING;
 	inlet->idle_polls = 0;
-	rings->traffic += end->position.slots - start.slots + (end->position.bytes - start.bytes) / KIBIBYTE;
+	rings->traffic +=
+		end->position.slots - start.slots + (end->position.bytes - start.bytes) / KIBIBYTE;
 	ring_end_moved(end, &rings->moved_inlets);
 	return progress == TOOK_ENOUGH ? TOOK_ENOUGH : TOOK;
 }
 
 /*
  * Polling the next slot of a stream would take each line from the producer just before it writes
- * there, and then fetch the lines one by one. Instead, this learns how many are ready, fetches those
- * together, and touches no others. The count is only a hint: each slot's mark is still checked.
+ * there, and then fetch the lines one by one. Instead, this learns how many are ready, fetches
+ * those together, and touches no others. The count is only a hint: each slot's mark is still
+ * checked.
  */
 static inline uint32_t slots_in_stream(struct inlet *inlet)
 {
@@ -178,9 +190,19 @@ static inline uint32_t slots_in_stream(struct inlet *inlet)
 	return 0;
 }
 
+static inline uint32_t slots_to_try(const struct rings *rings, struct inlet *inlet)
+{
+	if (rings->sleep)
+		return BATCH_SLOTS;
+	if (inlet->is_streaming)
+		return slots_in_stream(inlet);
+	/* A burst that was waited for is probably alone, and looking behind it is a cache miss. */
+	return inlet->idle_polls ? 1 : BATCH_SLOTS;
+}
+
 static inline enum progress poll_inlet(struct rings *rings, struct inlet *inlet)
 {
-	uint32_t slots = inlet->is_streaming && !rings->sleep ? slots_in_stream(inlet) : BATCH_SLOTS;
+	uint32_t slots = slots_to_try(rings, inlet);
 
 	if (!slots)
 		return FOUND_NOTHING;

@@ -100,8 +100,8 @@ void rings_unpark(struct rings *rings)
 
 static inline bool is_worth_parking(const struct outlet *outlet, const struct burst *burst)
 {
-	return burst->operation == BURST_ACK && burst->syndrome == ACK_UNLIMITED && burst->service == SERVICE_RC &&
-	       !(burst->flags & (BURST_RESUME | BURST_STREAMING)) &&
+	return burst->operation == BURST_ACK && burst->syndrome == ACK_UNLIMITED &&
+	       burst->service == SERVICE_RC && !(burst->flags & (BURST_RESUME | BURST_STREAMING)) &&
 	       !atomic_load_explicit(&outlet->end.ring->consumer_sleep, memory_order_relaxed);
 }
 
@@ -121,7 +121,8 @@ static void park(struct outlet *outlet, const struct burst *ack, uint16_t dlid)
 	atomic_thread_fence(memory_order_release);
 	parking->ack = rings->parked_ack;
 	parking->dlid = rings->parked_dlid = dlid;
-	atomic_store_explicit(&parking->before, ring_parked_before(end->position.slots), memory_order_release);
+	atomic_store_explicit(&parking->before, ring_parked_before(end->position.slots),
+			      memory_order_release);
 	ring_end_moved(end, &rings->moved_outlets);
 }
 
@@ -155,14 +156,16 @@ static inline void copy_small(char *to, const char *from, uint32_t length)
 		to[i] = ((const volatile char *)from)[i];
 }
 
-static inline void copy_to_data(struct ring *ring, uint32_t offset, const void *payload, uint32_t length)
+static inline void copy_to_data(struct ring *ring, uint32_t offset, const void *payload,
+				uint32_t length)
 {
 	for (uint32_t at = 0; length <= PREFETCHED_PAYLOAD && at < length; at += CACHE_LINE)
 		prefetch_for_writing(ring->data + (offset + PREFETCH_BYTES + at) % RING_BYTES);
 	memcpy(ring->data + offset, payload, length);
 }
 
-static bool send_burst(struct path *path, const struct route *route, const struct burst *burst, const void *payload)
+static bool send_burst(struct path *path, const struct route *route, const struct burst *burst,
+		       const void *payload)
 {
 	struct outlet *outlet = to_outlet(path);
 	struct ring_end *end = &outlet->end;

@@ -23,7 +23,8 @@ enum {
 
 enum slot_contents {
 	SLOT_BURST = 1 << 0,
-	SLOT_ACK = 1 << 1, /* one that was parked, in burst.carried_ack; it comes before the burst */
+	SLOT_ACK =
+		1 << 1, /* one that was parked, in burst.carried_ack; it comes before the burst */
 	SLOT_ROUTE = 1 << 2, /* alone: the route of the datagrams that follow */
 };
 
@@ -43,7 +44,8 @@ _Static_assert(sizeof(struct slot) == CACHE_LINE, "a slot is one cache line");
 /*
  * An ACK in a slot of its own would cost a reply two more transfers between cores. So the latest is
  * parked here, where it is published but not polled, and then travels with the next slot. The
- * consumer looks here only when it has waited a while, before it sleeps, and when the producer dies.
+ * consumer looks here only when it has waited a while, before it sleeps, and when the producer
+ * dies.
  */
 struct parking {
 	_Atomic uint64_t before; /* ring_parked_before() the slot that will carry it; else 0 */
@@ -78,7 +80,8 @@ struct ring {
 	char data[RING_BYTES];
 };
 
-/* Neighbours are scattered, or the hardware would prefetch lines that the other side is to write. */
+/* Neighbours are scattered, or the hardware would prefetch lines that the other side is to write.
+ */
 static inline struct slot *ring_slot(struct ring *ring, uint32_t slot)
 {
 	return &ring->slots[slot * (2 * slot + 389) % RING_SLOTS];

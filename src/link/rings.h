@@ -12,8 +12,12 @@
 #include "util/watch.h"
 #include "wire/path.h"
 
-enum { KIBIBYTE = 1024 };
-enum { MAX_BLOCKS = 4096 }; /* of QP numbers on a fabric */
+enum {
+	KIBIBYTE = 1024
+};
+enum {
+	MAX_BLOCKS = 4096
+}; /* of QP numbers on a fabric */
 
 /* What both ends of a ring keep. */
 struct ring_end {
@@ -48,7 +52,7 @@ struct outlet {
 struct inlet {
 	struct ring_end end;
 	uint32_t known; /* the slots before this have been produced */
-	uint32_t rest; /* polls to skip */
+	uint32_t rest;  /* polls to skip */
 	uint32_t idle_polls;
 	bool took_parked; /* the ACK that the next slot carries has been delivered */
 	bool is_streaming, is_waiting;
@@ -66,7 +70,7 @@ struct rings {
 	struct burst parked_ack;
 	uint16_t parked_dlid;
 	uint32_t parked_polls; /* until it stops waiting for a reply */
-	uint32_t traffic; /* one for each burst sent or received, and for each KiB; it wraps */
+	uint32_t traffic;      /* one for each burst sent or received, and for each KiB; it wraps */
 	/* Set when there may be work of which no peer will tell. The engine's thread clears it. */
 	bool needs_look;
 

@@ -155,7 +155,8 @@ static bool send_answer(struct endpoint *endpoint, struct answer *answer)
 		abandon_read(endpoint, answer);
 		return true;
 	}
-	burst.flags = answer->flags | endpoint->responder.hints | (length == answer->left ? BURST_LAST : 0);
+	burst.flags = answer->flags | endpoint->responder.hints |
+		      (length == answer->left ? BURST_LAST : 0);
 	burst.length = length;
 	burst.msn = answer->msn & PSN_MASK;
 	burst.syndrome = ACK_UNLIMITED;

@@ -64,7 +64,7 @@ struct responder {
 	uint8_t message; /* the operation that has begun and not ended, or NO_MESSAGE */
 	bool owes_ack;
 	uint8_t syndrome, ack_flags; /* of that ACK */
-	uint8_t hints; /* BURST_STREAMING if the latest request had it */
+	uint8_t hints;               /* BURST_STREAMING if the latest request had it */
 	bool has_naked;              /* the expected PSN has been asked for */
 	bool is_failing;             /* a fatal NAK is owed or sent */
 	bool has_heard;              /* from its peer, since entering RTR */

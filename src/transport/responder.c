@@ -392,7 +392,7 @@ static inline void accept_burst(struct endpoint *endpoint, const struct burst *b
 	uint32_t packets = burst->operation == BURST_READ
 				   ? packet_count(burst->total, endpoint->qp.mtu_shift)
 				   : burst_packet_count(burst);
-	
+
 	responder->hints = burst->flags & BURST_STREAMING;
 
 	enum outcome outcome = execute(&arrival, packets);

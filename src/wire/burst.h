@@ -92,7 +92,8 @@ struct burst {
 	union {
 		uint32_t srq;  /* XRC requests */
 		uint32_t qkey; /* datagrams */
-		uint32_t carried_ack; /* RC, inside a ring: the PSN of an ACK that travels with it */
+		uint32_t
+			carried_ack; /* RC, inside a ring: the PSN of an ACK that travels with it */
 	};
 } __attribute__((packed, aligned(4)));
 
