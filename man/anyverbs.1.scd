@@ -41,6 +41,7 @@ A flag's variable is 1 or 0.
 *--device* _kind_, ANYVERBS_DEVICE
 	*roce* (the default) gives any_roce0, which is addressed by GID like a
 	RoCEv2 card. *ib* gives any_ib0, which has LIDs, SLs and partitions.
+	*efa* gives any_efa0, which has the UD and SRD QPs of Amazon's EFA.
 
 *--network* _IFACE_, ANYVERBS_NETWORK
 	Speak RoCEv2 with other hosts on this interface, through UDP port 4791.
@@ -55,6 +56,18 @@ A flag's variable is 1 or 0.
 	How long the connection manager waits for an answer before it asks again,
 	rounded up to 4.096 microseconds times a power of two. It asks 16 times.
 	The default, 4294, is the kernel's.
+
+*--max-datagram* _BYTES_, ANYVERBS_MAX_DATAGRAM
+	The largest datagram that the port sends and takes, from 1 to 32768. By
+	default it is the port's active MTU, or 8928 on *efa*. With *--network* it
+	must leave 76 bytes of the interface's MTU for headers.
+
+*--srd-reorder* _PERCENT_, ANYVERBS_SRD_REORDER
+	On *efa*, how many SRD messages let the next one overtake them; 5 by
+	default, and 0 for none.
+
+*--seed* _NUMBER_, ANYVERBS_SEED
+	Decides every random choice, so that a run can be repeated; 1 by default.
 
 *--verbose*, ANYVERBS_VERBOSE
 	Say why each refused call was refused.

@@ -17,8 +17,12 @@ static int add_global_part(const struct port *port, const struct ibv_global_rout
 	return 0;
 }
 
-static int check_ethernet(const struct route *route)
+static int check_ip(const struct port *port, const struct route *route)
 {
+	if (!route->is_global && !port_is_ethernet(port))
+		return refuse(
+			EINVAL,
+			"an EFA port needs is_global = 1 and the peer's GID; give perftest -x 0");
 	if (!route->is_global)
 		return refuse(
 			EINVAL,
@@ -44,12 +48,25 @@ int route_from_attr(struct device *device, const struct ibv_ah_attr *attr, struc
 		error = add_global_part(port, &attr->grh, route);
 	if (error)
 		return error;
+	/* EFA takes nothing but the GID. */
+	if (model_is_efa(&device->model))
+		*route = (struct route){ route->sgid, route->dgid, .is_global = route->is_global };
 	/* RoCE has no LIDs, and programs put other things in dlid. */
-	if (port_is_ethernet(port))
-		return check_ethernet(route);
+	if (port_uses_ip(port))
+		return check_ip(port, route);
 	route->slid = port->attr.lid;
 	route->dlid = attr->dlid;
 	return 0;
+}
+
+static int number_peer(struct ah *ah, uint32_t domain)
+{
+	struct device *device = ah->object.device;
+
+	if (!model_is_efa(&device->model))
+		return 0;
+	ah->peer = peers_take(&device->peers, domain, &ah->route.dgid);
+	return ah->peer ? 0 : refuse(ENOMEM, "out of memory for an address handle");
 }
 
 struct ibv_ah *ah_create(struct pd *pd, const struct ibv_ah_attr *attr)
@@ -58,7 +75,7 @@ struct ibv_ah *ah_create(struct pd *pd, const struct ibv_ah_attr *attr)
 
 	if (!ah)
 		return NULL;
-	if (route_from_attr(ah->object.device, attr, &ah->route))
+	if (route_from_attr(ah->object.device, attr, &ah->route) || number_peer(ah, pd->domain))
 		return object_abandon(&ah->object);
 	ah->pd = pd;
 	pd->object.users++;
@@ -68,5 +85,9 @@ struct ibv_ah *ah_create(struct pd *pd, const struct ibv_ah_attr *attr)
 
 void ah_finish(struct object *object)
 {
-	container_of(object, struct ah, object)->pd->object.users--;
+	struct ah *ah = container_of(object, struct ah, object);
+
+	ah->pd->object.users--;
+	if (ah->peer)
+		peers_give_back(&object->device->peers, ah->peer);
 }

@@ -7,6 +7,7 @@ struct ah {
 	struct object object;
 	struct pd *pd;
 	struct route route;
+	struct peer *peer; /* EFA only */
 	struct ibv_ah ibv;
 };
 

@@ -86,8 +86,11 @@ static int check_creation(struct context *context, const struct ibv_cq_init_attr
 	return 0;
 }
 
-struct cq *cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr, bool extended)
+struct cq *cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr,
+		     unsigned features)
 {
+	bool extended = features & CQ_EXTENDED;
+
 	if (check_creation(context, attr))
 		return NULL;
 
@@ -96,7 +99,8 @@ struct cq *cq_create(struct context *context, const struct ibv_cq_init_attr_ex *
 
 	if (!cq)
 		return NULL;
-	if (allocate(cq, (int)attr->cqe, attr->wc_flags & TIMESTAMPS))
+	cq->has_timestamps = attr->wc_flags & TIMESTAMPS;
+	if (allocate(cq, (int)attr->cqe, cq->has_timestamps || features & CQ_WITH_SOURCES))
 		return object_abandon(&cq->object);
 	if (extended) {
 		cq->batch = (struct cq_batch *)(cq + 1);
@@ -225,7 +229,7 @@ void cq_notice(struct cq *cq, const struct completion *completion, bool solicite
 {
 	bool failed = completion->wc.status != IBV_WC_SUCCESS;
 
-	if (cq->extras)
+	if (cq->has_timestamps)
 		cq->extras[completion - cq->entries].timestamp = clock_now();
 	if (!cq->arming || (cq->arming == CQ_ARMED_SOLICITED && !solicited && !failed))
 		return;

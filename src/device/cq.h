@@ -24,7 +24,10 @@ struct completion {
 
 /* What only the extended interface can read, kept only by a CQ that asks for it. */
 struct completion_extra {
-	uint64_t timestamp;
+	union {
+		uint64_t timestamp;
+		union ibv_gid source; /* on EFA, which has no clock */
+	};
 };
 
 enum {
@@ -38,7 +41,14 @@ struct cq_batch {
 	_Atomic uint32_t stale; /* a bit for each entry whose QP is gone */
 	struct ibv_wc entries[CQ_BATCH];
 	struct completion_extra extras[CQ_BATCH];
+	void *vendor[4]; /* libefa's view of the CQ */
 };
+
+/* Which entry the program is reading. */
+static inline uint32_t cq_batch_current(const struct cq_batch *batch)
+{
+	return (batch->next - 1) % CQ_BATCH;
+}
 
 enum cq_arming {
 	CQ_UNARMED,
@@ -54,7 +64,7 @@ struct cq {
 	struct completion *entries;
 	struct completion_extra *extras;
 	struct cq_batch *batch; /* NULL unless it was made by ibv_create_cq_ex() */
-	bool overrun, ignores_overrun;
+	bool overrun, ignores_overrun, has_timestamps;
 
 	struct channel *channel;
 	struct pd *parent;
@@ -86,8 +96,13 @@ static inline uint32_t cq_count(const struct cq *cq)
 struct ibv_comp_channel *channel_create(struct context *context);
 void channel_finish(struct object *object);
 
+enum cq_features {
+	CQ_EXTENDED = 1 << 0,
+	CQ_WITH_SOURCES = 1 << 1, /* it keeps the GID of each sender */
+};
+
 struct cq *cq_create(struct context *context, const struct ibv_cq_init_attr_ex *attr,
-		     bool extended);
+		     unsigned features);
 int cq_resize(struct cq *cq, int size);
 int cq_modify(struct cq *cq, const struct ibv_modify_cq_attr *attr);
 int cq_arm(struct cq *cq, bool solicited_only);
@@ -117,7 +132,7 @@ static inline void cq_commit(struct cq *cq, struct completion *completion, bool 
 {
 	completion->reaping->unpolled++;
 	atomic_store_explicit(&cq->count, cq_count(cq) + 1, memory_order_relaxed);
-	if (cq->arming || cq->extras)
+	if (cq->arming || cq->has_timestamps)
 		cq_notice(cq, completion, solicited);
 }
 

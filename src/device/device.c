@@ -48,6 +48,7 @@ int device_init(struct device *device, const struct model *model, struct board *
 void device_finish(struct device *device)
 {
 	table_clear(&device->xrc_srqs);
+	peers_finish(&device->peers);
 }
 
 void device_record_reason(struct device *device, const char *reason, ...)

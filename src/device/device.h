@@ -7,6 +7,7 @@
 #pragma once
 
 #include "device/events.h"
+#include "device/peers.h"
 #include "device/port.h"
 #include "util/board.h"
 #include "util/explain.h"
@@ -44,6 +45,7 @@ struct device {
 	uint32_t object_counts[OBJECT_KIND_COUNT];
 	uint32_t key_count;
 	struct table xrc_srqs; /* by number */
+	struct peers peers;    /* EFA only */
 	struct random_pool random;
 	char reason[REASON_SIZE]; /* what the latest device_fault() said */
 };

@@ -121,6 +121,7 @@ void model_init(struct model *model, enum device_kind kind)
 	static void (*const make[])(struct model *) = {
 		[DEVICE_ROCE] = make_roce,
 		[DEVICE_IB] = make_ib,
+		[DEVICE_EFA] = model_make_efa,
 	};
 
 	*model = common;

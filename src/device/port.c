@@ -14,6 +14,8 @@
 #define OWN_GUID UINT64_C(0x02a7b50000000000)
 /* What a packet's headers may take of an interface's MTU, as the kernel reckons it. */
 #define ROCE_HEADER_BYTES 96u
+/* What a datagram's take at most: IPv6, UDP, BTH, DETH, an immediate and the ICRC. */
+#define DATAGRAM_HEADER_BYTES 76u
 
 enum {
 	PHYSICAL_DISABLED = 3,
@@ -159,16 +161,30 @@ static void add_network_addresses(struct port *port, const struct ifaddrs *all)
 			add_address(port, entry);
 }
 
+/* EFA has one GID. Where the interface has more than its link-local address, that can be routed. */
+static void keep_main_address(struct port *port)
+{
+	if (port->gid_count > 1 && port->gids[1].interface == port->gids[0].interface)
+		port->gids[0] = port->gids[1];
+	memset(&port->gids[1], 0, sizeof(port->gids) - sizeof(port->gids[0]));
+	port->attr.gid_tbl_len = 1;
+	port->gid_count = 1;
+}
+
 static int read_addresses(struct port *port)
 {
 	struct ifaddrs *all;
 
 	if (getifaddrs(&all))
 		return refuse(errno, "cannot list this host's addresses: %s", strerror(errno));
+	if (!port_is_ethernet(port))
+		port->attr.gid_tbl_len = PORT_MAX_GIDS;
 	if (port->network_interface)
 		add_network_addresses(port, all);
 	else
 		add_every_address(port, all);
+	if (!port_is_ethernet(port))
+		keep_main_address(port);
 	freeifaddrs(all);
 	return 0;
 }
@@ -176,6 +192,25 @@ static int read_addresses(struct port *port)
 static unsigned interface_mtu_for(enum ibv_mtu mtu)
 {
 	return (1u << mtu_to_shift(mtu)) + ROCE_HEADER_BYTES;
+}
+
+/* The largest payload, padded to whole words, that an interface with this MTU carries. */
+static uint32_t datagram_room(unsigned bytes)
+{
+	return bytes > DATAGRAM_HEADER_BYTES ? (bytes - DATAGRAM_HEADER_BYTES) & ~3u : 0;
+}
+
+/* `mtu` and `room` are what the link allows. A program that goes by active_mtu stays within both.
+ */
+static void set_sizes(struct port *port, enum ibv_mtu mtu, uint32_t room)
+{
+	port->max_datagram = port->datagram_limit ? min_u64(port->datagram_limit, room)
+						  : 1u << mtu_to_shift(mtu);
+	while (mtu > IBV_MTU_256 && 1u << mtu_to_shift(mtu) > port->max_datagram)
+		mtu--;
+	port->attr.active_mtu = mtu;
+	if (port->attr.link_layer == IBV_LINK_LAYER_UNSPECIFIED)
+		port->attr.max_msg_sz = port->max_datagram;
 }
 
 /* Sets the port's state and MTU from the network interface's. Returns its MTU, or 0 if it is gone.
@@ -193,8 +228,7 @@ static unsigned read_link(struct port *port)
 	close_descriptor(&probe);
 	while (mtu > IBV_MTU_256 && interface_mtu_for(mtu) > bytes)
 		mtu--;
-	port->attr.active_mtu = mtu;
-	port->max_datagram = 1u << mtu_to_shift(mtu);
+	set_sizes(port, mtu, datagram_room(bytes));
 	port->attr.state =
 		is_running && interface_mtu_for(mtu) <= bytes ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
 	port->attr.phys_state = is_running ? PHYSICAL_LINK_UP : PHYSICAL_DISABLED;
@@ -203,7 +237,7 @@ static unsigned read_link(struct port *port)
 
 static int join_network(struct port *port, const char *name)
 {
-	if (!port_is_ethernet(port))
+	if (!port_uses_ip(port))
 		return refuse(EINVAL, "--network carries RoCE, which --device ib does not speak: "
 				      "use --device roce");
 	port->network_interface = if_nametoindex(name);
@@ -218,6 +252,12 @@ static int join_network(struct port *port, const char *name)
 	if (bytes < interface_mtu_for(IBV_MTU_256))
 		return refuse(EMSGSIZE, "the MTU of %s is %u, but RoCE needs at least %u: raise it",
 			      name, bytes, interface_mtu_for(IBV_MTU_256));
+	if (settings()->max_datagram > datagram_room(bytes))
+		return refuse(
+			EMSGSIZE,
+			"--max-datagram is %u, but the MTU of %s is %u, which leaves room for "
+			"%u: lower the one or raise the other",
+			settings()->max_datagram, name, bytes, datagram_room(bytes));
 	return 0;
 }
 
@@ -243,11 +283,14 @@ bool port_refresh(struct port *port)
 int port_init(struct port *port, const struct model *model)
 {
 	*port = (struct port){ .attr = model->port };
-	port->max_datagram = 1u << mtu_to_shift(port->attr.active_mtu);
+	port->max_transfer = model->max_rdma_size ? model->max_rdma_size : model->port.max_msg_sz;
+	port->datagram_limit =
+		settings()->max_datagram ? settings()->max_datagram : model->max_datagram;
+	set_sizes(port, port->attr.active_mtu, UINT32_MAX);
 
 	int error = settings()->network[0] ? join_network(port, settings()->network) : 0;
 
-	if (error || port_is_ethernet(port))
+	if (error || port_uses_ip(port))
 		return error ? error : read_addresses(port);
 	port->guid = htobe64(OWN_GUID | port->attr.lid);
 	add_link_local(port, port->guid, 0);

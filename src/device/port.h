@@ -18,6 +18,8 @@ struct port {
 	struct ibv_port_attr attr;
 	__be64 guid;
 	uint32_t max_datagram;      /* bytes */
+	uint32_t max_transfer;      /* bytes of any other message */
+	uint32_t datagram_limit;    /* what max_datagram is if the network allows; 0 for the MTU */
 	uint32_t network_interface; /* the index of the one that --network names, or 0 */
 	uint32_t gid_count;         /* the slots from here on are empty */
 	struct port_gid gids[PORT_MAX_GIDS];
@@ -40,6 +42,12 @@ int port_find_gid(const struct port *port, const union ibv_gid *gid);
 static inline bool port_is_ethernet(const struct port *port)
 {
 	return port->attr.link_layer == IBV_LINK_LAYER_ETHERNET;
+}
+
+/* RoCE's GIDs are IP addresses, and here so are EFA's. */
+static inline bool port_uses_ip(const struct port *port)
+{
+	return port->attr.link_layer != IBV_LINK_LAYER_INFINIBAND;
 }
 
 static inline uint8_t mtu_to_shift(enum ibv_mtu mtu)

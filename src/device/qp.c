@@ -66,17 +66,25 @@ static int check_parts(struct context *context, const struct ibv_qp_init_attr_ex
 	return object_check_context(&to_srq(attr->srq)->object, context, "srq");
 }
 
+static uint32_t most_receives(const struct model *model)
+{
+	return max_u64(model->max_recv_wr, model->attr.orig_attr.max_qp_wr);
+}
+
 static int check_capacities(const struct model *model, const struct ibv_qp_cap *cap)
 {
 	const struct ibv_device_attr *device = &model->attr.orig_attr;
+	bool is_efa = model_is_efa(model);
 	const struct {
 		const char *name, *limit_name;
 		uint32_t value, limit;
 	} fields[] = {
 		{ "max_send_wr", "max_qp_wr", cap->max_send_wr, device->max_qp_wr },
-		{ "max_recv_wr", "max_qp_wr", cap->max_recv_wr, device->max_qp_wr },
+		{ "max_recv_wr", is_efa ? "max_rq_wr" : "max_qp_wr", cap->max_recv_wr,
+		  most_receives(model) },
 		{ "max_send_sge", "max_sge", cap->max_send_sge, device->max_sge },
-		{ "max_recv_sge", "max_sge", cap->max_recv_sge, device->max_sge },
+		{ "max_recv_sge", is_efa ? "max_rq_sge" : "max_sge", cap->max_recv_sge,
+		  max_u64(model->max_recv_sge, device->max_sge) },
 		{ "max_inline_data", "limit", cap->max_inline_data, model->max_inline },
 	};
 
@@ -89,9 +97,9 @@ static int check_capacities(const struct model *model, const struct ibv_qp_cap *
 }
 
 /* Like a card, a queue holds a power of two of requests, each with room for an SGE. */
-static uint32_t round_depth(const struct model *model, uint32_t depth)
+static uint32_t round_depth(uint32_t depth, uint32_t limit)
 {
-	return depth ? min_u64(next_power_of_two(depth), model->attr.orig_attr.max_qp_wr) : 0;
+	return depth ? min_u64(next_power_of_two(depth), limit) : 0;
 }
 
 static int make_queues(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
@@ -110,12 +118,12 @@ static int make_queues(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 
 	if (error)
 		return error;
-	cap->max_send_wr = round_depth(model, cap->max_send_wr);
+	cap->max_send_wr = round_depth(cap->max_send_wr, model->attr.orig_attr.max_qp_wr);
 	cap->max_send_sge = max_u64(cap->max_send_sge, 1);
 	error = send_queue_init(qp, attr);
 	if (error || !has_receives)
 		return error;
-	cap->max_recv_wr = round_depth(model, cap->max_recv_wr);
+	cap->max_recv_wr = round_depth(cap->max_recv_wr, most_receives(model));
 	cap->max_recv_sge = max_u64(cap->max_recv_sge, 1);
 	qp->receives = &qp->own_receives;
 	return receive_queue_init(qp->receives, cap->max_recv_wr, cap->max_recv_sge,

@@ -40,6 +40,7 @@ struct send_queue {
 	uint32_t mask, stride;
 	uint32_t opcodes; /* a bit for each that the QP takes */
 	bool signals_all;
+	uint8_t fixed_flags, required_flags; /* which send_flags are no choice, and their values */
 
 	/* For ibv_wr_*(), which fills requests beyond `tail` without the engine lock. */
 	bool is_extended;
@@ -83,7 +84,7 @@ static inline struct qp *to_qp(struct ibv_qp *qp)
 
 static inline bool qp_is_datagram(const struct qp *qp)
 {
-	return qp->type == IBV_QPT_UD;
+	return qp->type == IBV_QPT_UD || qp->type == IBV_QPT_DRIVER;
 }
 
 static inline struct request *request_at(const struct qp *qp, uint32_t index)

@@ -6,6 +6,7 @@
 
 enum {
 	UD = QP_TYPE_BIT(IBV_QPT_UD),
+	SRD = 1, /* no type has this bit; an SRD QP also matches the rows for UD */
 	UC = QP_TYPE_BIT(IBV_QPT_UC),
 	RC = QP_TYPE_BIT(IBV_QPT_RC),
 	XRC_SEND = QP_TYPE_BIT(IBV_QPT_XRC_SEND),
@@ -48,6 +49,7 @@ static const struct transition {
 
 	{ FROM(RTR), IBV_QPS_RTS, ANY, .required = IBV_QP_SQ_PSN },
 	{ FROM(RTR), IBV_QPS_RTS, REQUESTS, .required = RETRIES },
+	{ FROM(RTR), IBV_QPS_RTS, SRD, .allowed = IBV_QP_RNR_RETRY },
 	{ FROM(RTR), IBV_QPS_RTS, XRC_RECV, .required = IBV_QP_TIMEOUT },
 	{ RUNNING | FROM(SQE), IBV_QPS_RTS, UD, .allowed = IBV_QP_CUR_STATE | IBV_QP_QKEY },
 	{ RUNNING, IBV_QPS_RTS, CONNECTED, .allowed = IBV_QP_CUR_STATE | LIVE },
@@ -119,7 +121,7 @@ static struct mask_text mask_names(int mask)
 
 static int check_transition(const struct qp *qp, enum ibv_qp_state to, int mask)
 {
-	unsigned type = qp_is_datagram(qp) ? UD : QP_TYPE_BIT(qp->type);
+	unsigned type = qp->type == IBV_QPT_DRIVER ? UD | SRD : QP_TYPE_BIT(qp->type);
 	const char *from_name = qp_state_name(qp->state), *to_name = qp_state_name(to);
 	int required = 0, allowed = IBV_QP_STATE;
 	bool valid = false;
@@ -235,6 +237,9 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask, enum ibv_
 		return error;
 	if (*state == IBV_QPS_SQD && qp->state == IBV_QPS_RTS)
 		qp->attr.en_sqd_async_notify = 0;
+	/* Unless it is told otherwise, SRD waits for a receive for ever. */
+	if (qp->type == IBV_QPT_DRIVER && qp->state == IBV_QPS_RESET)
+		qp->attr.rnr_retry = 7;
 	for (const struct attribute *field = attributes;
 	     field < attributes + ARRAY_SIZE(attributes); field++)
 		if (mask & field->mask)

@@ -43,6 +43,9 @@ int region_prepare(const struct model *model, const struct extent *extent)
 
 	if (error)
 		return error;
+	if (model_is_efa(model) && access & (IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND))
+		return refuse(EOPNOTSUPP, "access is %#x, but EFA has neither atomics nor windows",
+			      access);
 	if (extent->length > model->attr.orig_attr.max_mr_size)
 		return refuse(EINVAL,
 			      "length is %" PRIu64 ", but the device's max_mr_size is %" PRIu64,

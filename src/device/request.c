@@ -9,18 +9,20 @@
 enum {
 	RELIABLE = QP_TYPE_BIT(IBV_QPT_RC) | QP_TYPE_BIT(IBV_QPT_XRC_SEND),
 	CONNECTED = RELIABLE | QP_TYPE_BIT(IBV_QPT_UC),
-	ALL = CONNECTED | QP_TYPE_BIT(IBV_QPT_UD),
 };
 
+#define SRD QP_TYPE_BIT(IBV_QPT_DRIVER)
+#define ALL (CONNECTED | SRD | QP_TYPE_BIT(IBV_QPT_UD))
+
 const struct opcode opcodes[OPCODE_COUNT] = {
-	[IBV_WR_RDMA_WRITE] = { "WRITE", CONNECTED, IBV_QP_EX_WITH_RDMA_WRITE, IBV_WC_RDMA_WRITE,
-				0 },
-	[IBV_WR_RDMA_WRITE_WITH_IMM] = { "WRITE with immediate", CONNECTED,
+	[IBV_WR_RDMA_WRITE] = { "WRITE", CONNECTED | SRD, IBV_QP_EX_WITH_RDMA_WRITE,
+				IBV_WC_RDMA_WRITE, 0 },
+	[IBV_WR_RDMA_WRITE_WITH_IMM] = { "WRITE with immediate", CONNECTED | SRD,
 					 IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM, IBV_WC_RDMA_WRITE, 0 },
 	[IBV_WR_SEND] = { "SEND", ALL, IBV_QP_EX_WITH_SEND, IBV_WC_SEND, 0 },
 	[IBV_WR_SEND_WITH_IMM] = { "SEND with immediate", ALL, IBV_QP_EX_WITH_SEND_WITH_IMM,
 				   IBV_WC_SEND, 0 },
-	[IBV_WR_RDMA_READ] = { "READ", RELIABLE, IBV_QP_EX_WITH_RDMA_READ, IBV_WC_RDMA_READ,
+	[IBV_WR_RDMA_READ] = { "READ", RELIABLE | SRD, IBV_QP_EX_WITH_RDMA_READ, IBV_WC_RDMA_READ,
 			       OPCODE_READS },
 	[IBV_WR_ATOMIC_CMP_AND_SWP] = { "compare-and-swap", RELIABLE,
 					IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP, IBV_WC_COMP_SWAP,
@@ -57,6 +59,16 @@ static int choose_opcodes(struct qp *qp, uint64_t send_ops)
 	return 0;
 }
 
+/* EFA takes only signalled requests, and no other flag but IBV_SEND_INLINE. */
+static void fix_flags(struct send_queue *queue, const struct model *model)
+{
+	queue->fixed_flags = IBV_SEND_IP_CSUM;
+	if (!model_is_efa(model))
+		return;
+	queue->required_flags = queue->signals_all ? 0 : IBV_SEND_SIGNALED;
+	queue->fixed_flags |= IBV_SEND_FENCE | IBV_SEND_SOLICITED | queue->required_flags;
+}
+
 int send_queue_init(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 {
 	struct send_queue *queue = &qp->sends;
@@ -65,6 +77,7 @@ int send_queue_init(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 	uint32_t slots = next_power_of_two(cap->max_send_wr);
 
 	queue->signals_all = attr->sq_sig_all;
+	fix_flags(queue, &qp->object.device->model);
 	queue->is_extended = attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 	pthread_spin_init(&queue->lock, PTHREAD_PROCESS_PRIVATE);
 
@@ -91,6 +104,17 @@ int request_refuse(const struct qp *qp, unsigned opcode, unsigned flags)
 			      qp_type_name(qp->type), opcodes[opcode].name);
 	if (flags & IBV_SEND_IP_CSUM)
 		return refuse(EINVAL, "QP %#x: the device has no IBV_SEND_IP_CSUM", qp->number);
+	if (qp->sends.required_flags & ~flags)
+		return refuse(
+			EINVAL,
+			"QP %#x: EFA has no unsignalled sends: set IBV_SEND_SIGNALED, or make "
+			"the QP with sq_sig_all",
+			qp->number);
+	if ((flags & qp->sends.fixed_flags) != qp->sends.required_flags)
+		return refuse(EINVAL,
+			      "QP %#x: send_flags is %#x, but EFA takes only IBV_SEND_SIGNALED and "
+			      "IBV_SEND_INLINE",
+			      qp->number, flags);
 	return refuse(ENOMEM,
 		      "QP %#x: the send queue is full with its %u requests; only polling the "
 		      "completion of a signalled request frees it and those before it",

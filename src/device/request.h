@@ -51,7 +51,8 @@ static inline int request_begin(struct qp *qp, uint32_t index, unsigned opcode, 
 	struct request *request = request_at(qp, index);
 
 	if (unlikely(index - reaped >= qp->cap.max_send_wr || opcode >= OPCODE_COUNT ||
-		     !(qp->sends.opcodes >> opcode & 1) || flags & IBV_SEND_IP_CSUM))
+		     !(qp->sends.opcodes >> opcode & 1) ||
+		     (flags & qp->sends.fixed_flags) != qp->sends.required_flags))
 		return request_refuse(qp, opcode, flags);
 	request->wr_id = wr_id;
 	request->opcode = opcode;
@@ -60,6 +61,11 @@ static inline int request_begin(struct qp *qp, uint32_t index, unsigned opcode, 
 	request->length = 0;
 	request->sge_count = 0;
 	return 0;
+}
+
+static inline bool request_is_send(const struct request *request)
+{
+	return opcodes[request->opcode].completes_as == IBV_WC_SEND;
 }
 
 static inline int request_set_sges(const struct qp *qp, struct request *request,
@@ -125,6 +131,23 @@ static inline int request_set_destination(const struct qp *qp, struct request *r
 	request->dest_qp = dest_qp & 0xffffff;
 	request->qkey = qkey;
 	return 0;
+}
+
+/* For the forms of request that have room for a destination or a remote address, but not both. */
+static inline int request_address_send(const struct qp *qp, struct request *request,
+				       struct ibv_ah *ah, uint32_t dest_qp, uint32_t qkey)
+{
+	if (unlikely(!request_is_send(request)))
+		return refuse(EINVAL,
+			      "QP %#x: on SRD, %s needs ibv_wr_start() and ibv_wr_set_ud_addr()",
+			      qp->number, opcodes[request->opcode].name);
+	return request_set_destination(qp, request, ah, dest_qp, qkey);
+}
+
+/* A Q_Key with its top bit set stands for the QP's own. */
+static inline uint32_t request_qkey(const struct qp *qp, const struct request *request)
+{
+	return request->qkey >> 31 ? qp->attr.qkey : request->qkey;
 }
 
 static inline void request_set_remote(struct request *request, uint32_t rkey, uint64_t address)

@@ -108,6 +108,8 @@ static int set_up(struct engine *engine)
 		return error;
 	transport_init(&engine->transport, &engine->device);
 	engine->transport.find_path = engine_find_path;
+	engine->transport.srd_seed = random_mix(settings()->seed);
+	engine->transport.srd_overtaking = UINT32_MAX / 100 * settings()->srd_reorder;
 	engine->epoll = epoll_create1(EPOLL_CLOEXEC);
 	engine->kick = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (engine->epoll < 0 || engine->kick < 0 ||

@@ -137,6 +137,7 @@ static void stop_ticking(struct engine *engine)
 
 void engine_hand_over(struct engine *engine)
 {
+	transport_release(&engine->transport);
 	atomic_store_explicit(&engine->polls, 0, memory_order_relaxed);
 	atomic_store_explicit(&engine->last_polled, 0, memory_order_relaxed);
 	stop_ticking(engine);
@@ -207,6 +208,7 @@ bool engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted)
 			yield(engine, clock_now());
 		return false;
 	}
+	transport_release(transport);
 	if (cq_count(cq) >= wanted)
 		return true;
 

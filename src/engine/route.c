@@ -5,7 +5,7 @@ static bool is_on_this_host(const struct port *port, const struct route *route)
 {
 	const union ibv_gid *gid = &route->dgid;
 
-	return !port_is_ethernet(port) || gid_equal(gid, &route->sgid) ||
+	return !port_uses_ip(port) || gid_equal(gid, &route->sgid) ||
 	       port_find_gid(port, gid) >= 0 || (gid_is_ipv4(gid) && gid->raw[12] == 127);
 }
 

@@ -194,7 +194,9 @@ static void enqueue_ack(struct udp_path *path)
 
 static void hold_ack(struct udp_path *path, const struct route *route, const struct burst *ack)
 {
-	if (path->ack.dest_qp != ack->dest_qp || psn_distance(ack->psn, path->ack.psn) < 0)
+	/* An SRD QP has many flows, which the other two fields tell apart. */
+	if (path->ack.dest_qp != ack->dest_qp || path->ack.source_qp != ack->source_qp ||
+	    path->ack.pkey != ack->pkey || psn_distance(ack->psn, path->ack.psn) < 0)
 		enqueue_ack(path);
 	path->ack = *ack;
 	path->ack_route = *route;

@@ -187,7 +187,7 @@ static bool send_ack(struct endpoint *endpoint)
 		return false;
 	responder->owes_ack = false;
 	counters_of(endpoint)->naks_sent += is_nak;
-	if (unlikely(responder->is_failing))
+	if (unlikely(responder->is_failing) && !endpoint_is_flow(endpoint))
 		endpoint_fail(endpoint);
 	return true;
 }

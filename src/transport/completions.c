@@ -18,8 +18,15 @@ static inline struct completion *reserve(struct endpoint *endpoint, struct cq *c
 	return completion;
 }
 
-static void report_send(struct endpoint *endpoint, const struct request *request,
-			enum ibv_wc_status status)
+static COLD uint32_t vendor_error(const struct endpoint *endpoint, enum ibv_wc_status status)
+{
+	const uint8_t *errors = device_of(endpoint)->model.vendor_errors;
+
+	return errors ? errors[status] : 0;
+}
+
+static inline void report_own_send(struct endpoint *endpoint, const struct request *request,
+				   enum ibv_wc_status status)
 {
 	struct qp *qp = &endpoint->qp;
 	struct completion *completion = reserve(endpoint, qp->send_cq);
@@ -38,7 +45,26 @@ static void report_send(struct endpoint *endpoint, const struct request *request
 		.reaps = qp->sends.head,
 		.is_send = true,
 	};
+	if (unlikely(status))
+		completion->wc.vendor_err = vendor_error(endpoint, status);
 	cq_commit(qp->send_cq, completion, false);
+}
+
+void report_shared_send(struct endpoint *owner, const struct request *request,
+			enum ibv_wc_status status)
+{
+	owner->qp.sends.head++;
+	report_own_send(owner, request, status);
+	requester_check_drained(owner);
+}
+
+void report_send(struct endpoint *endpoint, const struct request *request,
+		 enum ibv_wc_status status)
+{
+	if (unlikely(endpoint_is_flow(endpoint)))
+		report_shared_send(endpoint->owner, request, status);
+	else
+		report_own_send(endpoint, request, status);
 }
 
 void complete_send(struct endpoint *endpoint, enum ibv_wc_status status)
@@ -57,7 +83,7 @@ void complete_send(struct endpoint *endpoint, enum ibv_wc_status status)
 static inline struct completion *begin_receive(struct endpoint *endpoint, const struct inbox *inbox)
 {
 	uint64_t wr_id = endpoint->responder.receive->wr_id;
-	struct completion *completion = reserve(endpoint, inbox->cq);
+	struct completion *completion = reserve(endpoint->owner, inbox->cq);
 
 	endpoint->responder.receive = NULL;
 	if (likely(completion))
@@ -80,6 +106,16 @@ static void describe_origin(struct endpoint *endpoint, struct ibv_wc *wc, const 
 		wc->wc_flags |= IBV_WC_GRH;
 	if (port_is_ethernet(&device_of(endpoint)->port))
 		wc->sl = gid_is_ipv4(&origin->sgid) ? ROCE_V2_IPV4 : ROCE_V2_IPV6;
+}
+
+/* EFA names a sender by the number of the receiver's own handle to it, or else by its GID. */
+static void describe_efa_origin(struct endpoint *endpoint, struct cq *cq,
+				struct completion *completion, const union ibv_gid *gid)
+{
+	completion->wc.slid = peers_number(&device_of(endpoint)->peers, endpoint->qp.domain, gid);
+	completion->wc.wc_flags &= ~IBV_WC_GRH;
+	if (cq->extras)
+		cq->extras[completion - cq->entries].source = *gid;
 }
 
 void complete_receive(struct endpoint *endpoint, const struct inbox *inbox,
@@ -108,6 +144,10 @@ void complete_receive(struct endpoint *endpoint, const struct inbox *inbox,
 		wc->slid = qp->route.dlid;
 		wc->sl = qp->route.sl;
 	}
+	if (unlikely(service_is_datagram(endpoint->service)) &&
+	    model_is_efa(&device_of(endpoint)->model))
+		describe_efa_origin(endpoint, inbox->cq, completion,
+				    origin ? &origin->sgid : &qp->route.dgid);
 	cq_commit(inbox->cq, completion, burst->flags & BURST_SOLICITED);
 }
 
@@ -121,6 +161,7 @@ void fail_receive(struct endpoint *endpoint, const struct inbox *inbox, enum ibv
 	if (!completion)
 		return;
 	completion->wc.status = status;
+	completion->wc.vendor_err = vendor_error(endpoint, status);
 	cq_commit(inbox->cq, completion, false);
 }
 

@@ -39,7 +39,7 @@ static bool place(struct endpoint *endpoint, const struct burst *burst, const vo
 	if (!buffer_check(device, buffer, GRH_BYTES + burst->length, IBV_ACCESS_LOCAL_WRITE))
 		return false;
 	if (origin->is_global) {
-		grh_encode(grh, origin, port_is_ethernet(&device->port), datagram_bytes(burst));
+		grh_encode(grh, origin, port_uses_ip(&device->port), datagram_bytes(burst));
 		if (!buffer_write(device, buffer, 0, grh, GRH_BYTES, false))
 			return false;
 	}

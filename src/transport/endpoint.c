@@ -12,6 +12,8 @@ static uint8_t service_of(enum ibv_qp_type type)
 		return SERVICE_UC;
 	case IBV_QPT_UD:
 		return SERVICE_UD;
+	case IBV_QPT_DRIVER:
+		return SERVICE_SRD;
 	default:
 		return SERVICE_XRC;
 	}
@@ -27,6 +29,25 @@ static uint32_t most_receive_sges(const struct ibv_qp_init_attr_ex *attr)
 	return min_u64(max_u64(attr->cap.max_recv_sge, 1), DEVICE_MAX_SGE);
 }
 
+void endpoint_init(struct endpoint *endpoint, struct endpoint *owner, struct transport *transport,
+		   uint8_t service)
+{
+	endpoint->transport = transport;
+	endpoint->service = service;
+	endpoint->owner = owner;
+	endpoint->source_qp = endpoint->qp.number;
+	endpoint->path = &transport->nowhere;
+	endpoint->responder.message = NO_MESSAGE;
+	endpoint->responder.held = (struct receive *)(endpoint + 1);
+	list_init(&endpoint->user);
+	list_init(&endpoint->doomed);
+	list_init(&endpoint->requester.turn);
+	list_init(&endpoint->responder.turn);
+	list_init(&endpoint->responder.starved);
+	alarm_init(&endpoint->requester.alarm, recovery_alarm);
+	alarm_init(&endpoint->responder.patience, starvation_alarm);
+}
+
 struct endpoint *endpoint_create(struct transport *transport, struct context *context,
 				 struct ibv_qp_init_attr_ex *attr, uint32_t number,
 				 struct qp_record *record)
@@ -38,8 +59,10 @@ struct endpoint *endpoint_create(struct transport *transport, struct context *co
 	if (!*block)
 		return refuse_null(ENOMEM, "out of memory for a QP");
 
-	struct qp *qp = qp_create(context, attr,
-				  sizeof(struct endpoint) + receive_size(most_receive_sges(attr)));
+	uint8_t service = service_of(attr->qp_type);
+	size_t size = sizeof(struct endpoint) + receive_size(most_receive_sges(attr));
+	struct qp *qp =
+		qp_create(context, attr, size + (service == SERVICE_SRD ? flows_size() : 0));
 
 	if (!qp)
 		return NULL;
@@ -48,18 +71,9 @@ struct endpoint *endpoint_create(struct transport *transport, struct context *co
 
 	qp_set_number(qp, number, record);
 	(*block)[number % DIRECTORY_SIZE] = endpoint;
-	endpoint->transport = transport;
-	endpoint->service = service_of(qp->type);
-	endpoint->path = &transport->nowhere;
-	endpoint->responder.message = NO_MESSAGE;
-	endpoint->responder.held = (struct receive *)(endpoint + 1);
-	list_init(&endpoint->user);
-	list_init(&endpoint->doomed);
-	list_init(&endpoint->requester.turn);
-	list_init(&endpoint->responder.turn);
-	list_init(&endpoint->responder.starved);
-	alarm_init(&endpoint->requester.alarm, recovery_alarm);
-	alarm_init(&endpoint->responder.patience, starvation_alarm);
+	endpoint_init(endpoint, endpoint, transport, service);
+	if (service == SERVICE_SRD)
+		flows_init(endpoint, (char *)endpoint + size);
 	return endpoint;
 }
 
@@ -69,6 +83,8 @@ static void stop(struct endpoint *endpoint, enum ibv_qp_state state)
 	requester_stop(endpoint);
 	responder_stop(endpoint);
 	list_remove(&endpoint->doomed);
+	if (endpoint->flows)
+		flows_close(endpoint->flows, state == IBV_QPS_ERR);
 }
 
 void endpoint_fail(struct endpoint *endpoint)
@@ -117,10 +133,15 @@ static void enter(struct endpoint *endpoint, enum ibv_qp_state state, int mask)
 		qp->record->expected_psn = qp->attr.rq_psn;
 	if (mask & IBV_QP_SQ_PSN)
 		requester_start(endpoint, qp->attr.sq_psn);
+	if (endpoint->flows)
+		srd_release(endpoint->flows);
 	qp_set_state(qp, state);
 	endpoint->requester.is_draining = begins_draining;
 	requester_check_drained(endpoint);
-	requester_schedule(endpoint);
+	if (endpoint->flows)
+		srd_send(endpoint);
+	else
+		requester_schedule(endpoint);
 }
 
 int endpoint_modify(struct endpoint *endpoint, const struct ibv_qp_attr *attr, int mask)

@@ -87,8 +87,11 @@ struct responder {
 struct endpoint {
 	struct qp qp;
 	struct transport *transport;
-	struct path *path; /* never NULL; for datagrams, the latest used */
-	uint8_t service;   /* enum burst_service */
+	struct path *path;      /* never NULL; for datagrams, the latest used */
+	uint8_t service;        /* enum burst_service */
+	uint32_t source_qp;     /* as its bursts give it */
+	struct endpoint *owner; /* itself, unless it is a flow of an SRD QP */
+	struct flows *flows;    /* of an SRD QP; otherwise NULL */
 	struct requester requester;
 	struct responder responder;
 	struct list user; /* on path->users */

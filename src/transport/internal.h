@@ -19,7 +19,7 @@ static inline struct device *device_of(const struct endpoint *endpoint)
 
 static inline struct qp_counters *counters_of(const struct endpoint *endpoint)
 {
-	return &endpoint->qp.record->counters;
+	return &endpoint->owner->qp.record->counters;
 }
 
 /* The fields that all of an endpoint's bursts share. */
@@ -32,7 +32,7 @@ static inline struct burst burst_from(const struct endpoint *endpoint, unsigned 
 			       .pkey = endpoint->qp.pkey,
 			       .dest_qp = endpoint->qp.attr.dest_qp_num,
 			       .psn = psn & PSN_MASK,
-			       .source_qp = endpoint->qp.number };
+			       .source_qp = endpoint->source_qp };
 }
 
 /* Whether a burst with data is cut into packets as this QP would cut it. */
@@ -44,6 +44,17 @@ static inline bool burst_fits_mtu(const struct burst *burst, unsigned mtu_shift)
 		return false;
 	return burst->flags & BURST_LAST || (burst->length && burst->length % mtu == 0);
 }
+
+static inline bool endpoint_is_flow(const struct endpoint *endpoint)
+{
+	return endpoint->owner != endpoint;
+}
+
+/* endpoint.c */
+
+/* `endpoint` is zeroed but for its QP, and is followed by room for a receive. */
+void endpoint_init(struct endpoint *endpoint, struct endpoint *owner, struct transport *transport,
+		   uint8_t service);
 
 /* transport.c: turns, paths and alarms. */
 
@@ -109,12 +120,19 @@ static inline bool inbox_find(struct endpoint *endpoint, uint32_t srq, struct in
 
 	if (unlikely(!qp->receives))
 		return inbox_find_xrc(endpoint, srq, inbox);
-	*inbox = (struct inbox){ qp->receives, qp->receive_cq, &qp->reaping, qp->domain };
+	*inbox = (struct inbox){ qp->receives, qp->receive_cq, &endpoint->owner->qp.reaping,
+				 qp->domain };
 	return true;
 }
 
 /* Completes the request at the queue's head. */
 void complete_send(struct endpoint *endpoint, enum ibv_wc_status status);
+/* Gives a request its completion, and leaves the endpoint's queue alone. */
+void report_send(struct endpoint *endpoint, const struct request *request,
+		 enum ibv_wc_status status);
+/* The same for any request of an SRD QP. */
+void report_shared_send(struct endpoint *owner, const struct request *request,
+			enum ibv_wc_status status);
 /* Completes responder.receive; `burst` ends its message, and `origin` is a datagram's. */
 void complete_receive(struct endpoint *endpoint, const struct inbox *inbox,
 		      const struct burst *burst, uint32_t length, const struct route *origin);
@@ -129,6 +147,16 @@ void requester_start(struct endpoint *endpoint, uint32_t psn);
 /* Forgets what is in flight, and goes on from the queue's tail. */
 void requester_stop(struct endpoint *endpoint);
 enum step requester_step(struct endpoint *endpoint);
+
+/* Sends at once if it is nobody else's turn. */
+static inline void requester_send(struct endpoint *endpoint)
+{
+	if (!list_is_empty(&endpoint->path->waiting) || requester_step(endpoint) != STEP_IDLE)
+		requester_schedule(endpoint);
+}
+
+/* Says that the request fails because of device->reason. */
+COLD void requester_explain(const struct qp *qp, const struct request *request);
 /* Fails the request at the head because of device->reason, and the QP with it. */
 COLD void requester_fail(struct endpoint *endpoint, enum ibv_wc_status status);
 /* Raises the event for SQD once every started request has completed. */
@@ -156,6 +184,10 @@ void completer_receive(struct endpoint *endpoint, const struct burst *burst, con
 
 void recovery_alarm(struct alarm *alarm);
 void recovery_watch(struct endpoint *endpoint);
+/* Sends again from the oldest PSN that is not acknowledged. */
+void recovery_go_back(struct endpoint *endpoint);
+/* Records that the RNR retries have run out. */
+void recovery_blame_rnr(struct endpoint *endpoint);
 void recovery_on_gap(struct endpoint *endpoint);
 void recovery_on_rnr(struct endpoint *endpoint, unsigned timer_code);
 void recovery_on_resume(struct endpoint *endpoint);
@@ -202,6 +234,31 @@ enum step answers_step(struct endpoint *endpoint);
 
 void datagram_receive(struct endpoint *endpoint, const struct burst *burst, const void *payload,
 		      const struct route *origin);
+
+/* flow.c, srd_requester.c and srd_responder.c: SRD. See flow.h. */
+
+/* Flags of a request in a flow, for which a skip is sent instead. */
+enum {
+	REQUEST_WITHDRAWN = 1 << 6, /* it fails, unless the peer has accepted it */
+	REQUEST_FAILED = 1 << 7,    /* and has had its completion */
+};
+
+size_t flows_size(void);
+/* `memory` is that many zeroed bytes, which last as long as the QP. */
+void flows_init(struct endpoint *owner, void *memory);
+/* Ends every flow. Unless it `flushes`, their work gets no completion. */
+void flows_close(struct flows *flows, bool flushes);
+
+void srd_send(struct endpoint *owner);
+/* Sends the request that the QP is holding back, if any. */
+void srd_release(struct flows *flows);
+/* These two take a flow's endpoint, and apply to the request at its head. */
+COLD void srd_withdraw(struct endpoint *endpoint);
+COLD void srd_fail(struct endpoint *endpoint, enum ibv_wc_status status);
+void srd_describe_skip(struct burst *burst, const struct request *request, uint32_t packets);
+/* `owner` is the QP with the burst's number, of any type, or NULL. */
+void srd_receive(struct transport *transport, struct endpoint *owner, const struct burst *burst,
+		 const void *payload, const struct route *origin);
 
 /* starvation.c: what happens when a receive queue runs dry, and when it is filled again. */
 

@@ -54,7 +54,7 @@ void recovery_watch(struct endpoint *endpoint)
 	set_alarm(endpoint, probe ? min_u64(probe << requester->probes, timeout) : timeout);
 }
 
-static void go_back(struct endpoint *endpoint)
+void recovery_go_back(struct endpoint *endpoint)
 {
 	struct requester *requester = &endpoint->requester;
 
@@ -69,7 +69,7 @@ static void retry(struct endpoint *endpoint)
 {
 	counters_of(endpoint)->retries++;
 	window_on_loss(endpoint->path);
-	go_back(endpoint);
+	recovery_go_back(endpoint);
 }
 
 void recovery_diagnose(struct endpoint *endpoint)
@@ -112,6 +112,14 @@ void recovery_on_gap(struct endpoint *endpoint)
 	retry(endpoint);
 }
 
+void recovery_blame_rnr(struct endpoint *endpoint)
+{
+	device_record_reason(device_of(endpoint),
+			     "failed after %u RNR retries: the peer has posted no receive; post "
+			     "one first, or set rnr_retry to 7",
+			     endpoint->qp.attr.rnr_retry);
+}
+
 void recovery_on_rnr(struct endpoint *endpoint, unsigned timer_code)
 {
 	struct requester *requester = &endpoint->requester;
@@ -120,11 +128,11 @@ void recovery_on_rnr(struct endpoint *endpoint, unsigned timer_code)
 	if (requester->rnr_waiting)
 		return;
 	if (limit != RNR_RETRY_FOR_EVER && requester->rnr_retries >= limit) {
-		device_record_reason(device_of(endpoint),
-				     "failed after %u RNR retries: the peer has posted no "
-				     "receive; post one first, or set rnr_retry to 7",
-				     limit);
-		requester_fail(endpoint, IBV_WC_RNR_RETRY_EXC_ERR);
+		recovery_blame_rnr(endpoint);
+		if (endpoint_is_flow(endpoint))
+			srd_withdraw(endpoint);
+		else
+			requester_fail(endpoint, IBV_WC_RNR_RETRY_EXC_ERR);
 		return;
 	}
 	counters_of(endpoint)->rnr_waits++;
@@ -133,7 +141,7 @@ void recovery_on_rnr(struct endpoint *endpoint, unsigned timer_code)
 	requester->silence = 0;
 	requester->went_back = requester->is_suspicious = false;
 	requester->rnr_waiting = true;
-	go_back(endpoint);
+	recovery_go_back(endpoint);
 	set_alarm(endpoint, rnr_delay(timer_code));
 }
 

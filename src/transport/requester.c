@@ -8,8 +8,6 @@ enum {
 	STREAMING_REQUESTS = 8,
 };
 
-#define CONTROLLED_QKEY (1u << 31)
-
 static const struct {
 	uint8_t operation, last_flags;
 } wire_forms[OPCODE_COUNT] = {
@@ -47,18 +45,27 @@ void requester_stop(struct endpoint *endpoint)
 	alarm_cancel(endpoint->transport, &requester->alarm);
 }
 
-void requester_fail(struct endpoint *endpoint, enum ibv_wc_status status)
+void requester_explain(const struct qp *qp, const struct request *request)
 {
-	struct qp *qp = &endpoint->qp;
-	const struct request *request = request_at(qp, qp->sends.head);
 	const struct opcode *opcode = &opcodes[request->opcode];
-	const char *reason = device_of(endpoint)->reason;
+	const char *reason = qp->object.device->reason;
 
 	if (opcode->traits & OPCODE_LOCAL)
 		explain("QP %#x: %s %s", qp->number, opcode->name, reason);
 	else
 		explain("QP %#x: %s of %u bytes %s", qp->number, opcode->name, request->length,
 			reason);
+}
+
+void requester_fail(struct endpoint *endpoint, enum ibv_wc_status status)
+{
+	struct qp *qp = &endpoint->qp;
+
+	if (endpoint_is_flow(endpoint)) {
+		srd_fail(endpoint, status);
+		return;
+	}
+	requester_explain(qp, request_at(qp, qp->sends.head));
 	complete_send(endpoint, status);
 	if (service_is_reliable(endpoint->service)) {
 		endpoint_fail(endpoint);
@@ -130,8 +137,8 @@ static bool length_is_valid(struct endpoint *endpoint, const struct request *req
 			    unsigned traits)
 {
 	struct device *device = device_of(endpoint);
-	bool is_datagram = endpoint->service == SERVICE_UD;
-	uint32_t limit = is_datagram ? device->port.max_datagram : device->port.attr.max_msg_sz;
+	bool is_datagram = service_is_datagram(endpoint->service) && request_is_send(request);
+	uint32_t limit = is_datagram ? device->port.max_datagram : device->port.max_transfer;
 
 	if (unlikely(request->length > limit))
 		return device_fault(device, "is longer than the port's largest %s of %u bytes",
@@ -281,8 +288,7 @@ static enum step send_datagram(struct endpoint *endpoint, const struct request *
 	burst.length = request->length;
 	burst.dest_qp = request->dest_qp;
 	burst.immediate = request->immediate;
-	if (request->qkey & CONTROLLED_QKEY)
-		burst.qkey = endpoint->qp.attr.qkey;
+	burst.qkey = request_qkey(&endpoint->qp, request);
 	if (!path->ops->send(path, request_route(&endpoint->qp, request), &burst, payload) &&
 	    !recovery_gives_up_datagram(endpoint))
 		return STEP_BLOCKED;
@@ -290,6 +296,18 @@ static enum step send_datagram(struct endpoint *endpoint, const struct request *
 		alarm_cancel(endpoint->transport, alarm);
 	endpoint->requester.fresh_psn = request->psn + 1;
 	return advance(endpoint, 1, true);
+}
+
+static COLD enum step send_skip(struct endpoint *endpoint, const struct request *request)
+{
+	struct path *path = endpoint->path;
+	uint32_t packets = request_end_psn(&endpoint->qp, request) - endpoint->requester.next_psn;
+	struct burst burst = describe(endpoint, request, 0);
+
+	srd_describe_skip(&burst, request, packets);
+	if (!path->ops->send(path, &endpoint->qp.route, &burst, NULL))
+		return STEP_BLOCKED;
+	return advance(endpoint, packets, true);
 }
 
 static inline bool must_wait(const struct endpoint *endpoint, const struct request *request)
@@ -333,6 +351,8 @@ enum step requester_step(struct endpoint *endpoint)
 
 	if (endpoint->service == SERVICE_UD)
 		return send_datagram(endpoint, request);
+	if (unlikely(request->flags & (REQUEST_WITHDRAWN | REQUEST_FAILED)))
+		return send_skip(endpoint, request);
 	if (traits & OPCODE_READS)
 		return send_question(endpoint, request, offset);
 	return send_data(endpoint, request, offset);
@@ -342,6 +362,8 @@ void endpoint_send(struct endpoint *endpoint)
 {
 	if (unlikely(endpoint->qp.state > IBV_QPS_SQD))
 		flush_sends(endpoint);
-	else if (!list_is_empty(&endpoint->path->waiting) || requester_step(endpoint) != STEP_IDLE)
-		requester_schedule(endpoint);
+	else if (unlikely(endpoint->flows))
+		srd_send(endpoint);
+	else
+		requester_send(endpoint);
 }

@@ -43,7 +43,7 @@ void responder_fail(struct endpoint *endpoint, uint8_t syndrome, bool raises_eve
 	endpoint->responder.is_failing = true;
 	qp->record->can_answer = false;
 	answers_owe_ack(endpoint, syndrome);
-	if (!raises_event)
+	if (!raises_event || endpoint_is_flow(endpoint))
 		return;
 	explain("QP %#x fails: a request from QP %#x %s", qp->number, qp->attr.dest_qp_num,
 		device_of(endpoint)->reason);
@@ -235,7 +235,7 @@ static enum outcome take_read(const struct arrival *arrival, uint32_t packets)
 
 	if (outcome)
 		return outcome;
-	if (unlikely(burst->total > arrival->device->port.attr.max_msg_sz))
+	if (unlikely(burst->total > arrival->device->port.max_transfer))
 		return reject(arrival, INVALID_REQUEST,
 			      "is longer than the peer's largest message");
 	if (burst->total &&

@@ -214,10 +214,14 @@ static bool on_arrival(struct sink *sink, const struct burst *burst, const void 
 	struct transport *transport = container_of(sink, struct transport, sink);
 	struct endpoint *endpoint = transport_find(transport, burst->dest_qp);
 
-	if (unlikely(!endpoint || burst->operation >= BURST_OPERATION_COUNT ||
-		     burst->mtu_shift > 12 || burst->length > BURST_MAX_BYTES))
+	if (unlikely(burst->operation >= BURST_OPERATION_COUNT || burst->mtu_shift > 12 ||
+		     burst->length > BURST_MAX_BYTES))
 		return true;
-	if (unlikely(!is_acceptable(endpoint, burst, origin))) {
+	if (unlikely(burst->service == SERVICE_SRD)) {
+		srd_receive(transport, endpoint, burst, payload, origin);
+	} else if (unlikely(!endpoint)) {
+		return true;
+	} else if (unlikely(!is_acceptable(endpoint, burst, origin))) {
 		if (!burst_is_response(burst))
 			responder_drop(endpoint);
 	} else if (burst_is_response(burst)) {
@@ -245,6 +249,8 @@ void transport_init(struct transport *transport, struct device *device)
 					 .should_wait = starvation_should_wait,
 					 .room = on_room,
 					 .lost = on_lost };
+	transport->srd_identity = random_draw(&device->random);
+	list_init(&transport->holding);
 	list_init(&transport->busy);
 	list_init(&transport->doomed);
 	list_init(&transport->unarmed);

@@ -27,6 +27,14 @@ struct transport {
 	/* Set when a burst that the sink made wait may be offered again. The caller clears it. */
 	bool wait_ended;
 
+	/* Of every 2^32 SRD requests, this many let the next one overtake them. */
+	uint32_t srd_overtaking;
+	uint64_t srd_seed;
+	/* Counts, so that no two flows of this process share one; from a random start, for others.
+	 */
+	uint32_t srd_identity;
+	struct list holding; /* the flows of SRD QPs that keep a request back for that */
+
 	struct list busy;    /* paths */
 	struct list doomed;  /* endpoints whose CQ has overrun */
 	struct list unarmed; /* alarms that have yet to learn the time */
@@ -53,6 +61,15 @@ static inline void transport_flush(struct transport *transport)
 {
 	if (transport_is_busy(transport))
 		transport_serve(transport);
+}
+
+void transport_release_all(struct transport *transport);
+
+/* The program has turned from posting to waiting, so nothing is kept back any longer. */
+static inline void transport_release(struct transport *transport)
+{
+	if (unlikely(!list_is_empty(&transport->holding)))
+		transport_release_all(transport);
 }
 
 static inline bool transport_needs_time(const struct transport *transport)

@@ -1,12 +1,16 @@
 #include "util/settings.h"
 
+#include <ctype.h>
+#include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-const char *const device_kind_names[] = { [DEVICE_ROCE] = "roce", [DEVICE_IB] = "ib", NULL };
+const char *const device_kind_names[] = {
+	[DEVICE_ROCE] = "roce", [DEVICE_IB] = "ib", [DEVICE_EFA] = "efa", NULL
+};
 
 static const char *parse_flag(bool *flag, const char *value)
 {
@@ -22,7 +26,7 @@ static const char *parse_device(struct settings *settings, const char *value)
 			return NULL;
 		}
 	}
-	return "roce or ib";
+	return "roce, ib or efa";
 }
 
 static const char *parse_verbose(struct settings *settings, const char *value)
@@ -43,30 +47,57 @@ static const char *parse_network(struct settings *settings, const char *value)
 	return NULL;
 }
 
-static const char *parse_socket_buffer(struct settings *settings, const char *value)
+static bool parse_number(unsigned *number, const char *value, unsigned least, unsigned most)
 {
 	char *end;
-	unsigned long bytes = strtoul(value, &end, 10);
+	unsigned long parsed = strtoul(value, &end, 10);
 
-	if (*end || bytes < 65536 || bytes > 1 << 29)
-		return "a number of bytes from 65536 to 536870912";
-	settings->socket_buffer = (unsigned)bytes;
-	return NULL;
+	if (!isdigit((unsigned char)*value) || *end || parsed < least || parsed > most)
+		return false;
+	*number = (unsigned)parsed;
+	return true;
+}
+
+static const char *parse_socket_buffer(struct settings *settings, const char *value)
+{
+	return parse_number(&settings->socket_buffer, value, 65536, 1 << 29)
+		       ? NULL
+		       : "a number of bytes from 65536 to 536870912";
+}
+
+static const char *parse_max_datagram(struct settings *settings, const char *value)
+{
+	return parse_number(&settings->max_datagram, value, 1, 32768)
+		       ? NULL
+		       : "a number of bytes from 1 to 32768";
+}
+
+static const char *parse_srd_reorder(struct settings *settings, const char *value)
+{
+	return parse_number(&settings->srd_reorder, value, 0, 100)
+		       ? NULL
+		       : "a whole percentage from 0 to 100";
+}
+
+static const char *parse_seed(struct settings *settings, const char *value)
+{
+	char *end;
+
+	errno = 0;
+	settings->seed = strtoull(value, &end, 10);
+	return isdigit((unsigned char)*value) && !*end && !errno ? NULL
+								 : "a whole number below 2^64";
 }
 
 static const char *parse_cm_timeout(struct settings *settings, const char *value)
 {
-	char *end;
-	unsigned long milliseconds = strtoul(value, &end, 10);
-
-	if (*end || milliseconds < 1 || milliseconds > 3600000)
-		return "a number of milliseconds from 1 to 3600000";
-	settings->cm_timeout = (unsigned)milliseconds;
-	return NULL;
+	return parse_number(&settings->cm_timeout, value, 1, 3600000)
+		       ? NULL
+		       : "a number of milliseconds from 1 to 3600000";
 }
 
 const struct setting setting_table[] = {
-	{ "device", "ANYVERBS_DEVICE", "KIND", "The device: roce (the default) or ib",
+	{ "device", "ANYVERBS_DEVICE", "KIND", "The device: roce (the default), ib or efa",
 	  parse_device },
 	{ "network", "ANYVERBS_NETWORK", "IFACE",
 	  "Speak RoCEv2 with other hosts on this interface, trusting all who can reach it",
@@ -76,12 +107,20 @@ const struct setting setting_table[] = {
 	{ "cm-timeout", "ANYVERBS_CM_TIMEOUT", "MS",
 	  "How long the connection manager waits before it asks a peer again (4294)",
 	  parse_cm_timeout },
+	{ "max-datagram", "ANYVERBS_MAX_DATAGRAM", "BYTES",
+	  "The largest datagram that the port takes (its MTU; 8928 on efa)", parse_max_datagram },
+	{ "srd-reorder", "ANYVERBS_SRD_REORDER", "PERCENT",
+	  "How many of efa's SRD messages are overtaken by the next (5)", parse_srd_reorder },
+	{ "seed", "ANYVERBS_SEED", "NUMBER", "Decides every random choice, repeatably (1)",
+	  parse_seed },
 	{ "verbose", "ANYVERBS_VERBOSE", NULL, "Say why each refused call was refused",
 	  parse_verbose },
 	{ 0 },
 };
 
-static struct settings current = { .socket_buffer = 4 << 20, .cm_timeout = 4294 };
+static struct settings current = {
+	.socket_buffer = 4 << 20, .cm_timeout = 4294, .srd_reorder = 5, .seed = 1
+};
 
 static void read_environment(void)
 {

@@ -9,6 +9,7 @@
 enum device_kind {
 	DEVICE_ROCE,
 	DEVICE_IB,
+	DEVICE_EFA,
 };
 
 /* What --device calls each kind. Ends with NULL. */
@@ -26,7 +27,10 @@ struct settings {
 	char network[16];       /* the interface's name; empty while the network is closed */
 	unsigned socket_buffer; /* bytes */
 	unsigned cm_timeout;    /* milliseconds */
-	char problem[256];      /* empty, or what is wrong with a variable */
+	unsigned max_datagram;  /* bytes; 0 for the device's own */
+	unsigned srd_reorder;   /* percent */
+	uint64_t seed;
+	char problem[256]; /* empty, or what is wrong with a variable */
 };
 
 struct setting {

@@ -19,7 +19,7 @@ static int reverse_route(const struct port *port, const struct ibv_grh *grh,
 {
 	struct route route;
 
-	if (!grh || !grh_decode((const uint8_t *)grh, port_is_ethernet(port), &route))
+	if (!grh || !grh_decode((const uint8_t *)grh, port_uses_ip(port), &route))
 		return refuse(EPROTONOSUPPORT,
 			      "grh must point to the first 40 bytes of the datagram's receive");
 

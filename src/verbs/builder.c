@@ -149,6 +149,11 @@ static void wr_set_xrc_srqn(struct ibv_qp_ex *qp, uint32_t srq)
 
 static void wr_set_sge_list(struct ibv_qp_ex *qp, size_t count, const struct ibv_sge *sges)
 {
+	if (count > 1 && qp->qp_base.qp_type == IBV_QPT_DRIVER && staging(qp) &&
+	    !request_is_send(staging(qp)))
+		note(from_extended(qp),
+		     refuse(EINVAL, "QP %#x: num_sge is %zu, but an RDMA request on EFA takes 1",
+			    qp->qp_base.qp_num, count));
 	if (likely(staging(qp)))
 		note(from_extended(qp),
 		     request_set_sges(from_extended(qp), staging(qp), sges, count));

@@ -1,4 +1,5 @@
 /* Completion queues, completion channels and their events. */
+#include "verbs/private.h"
 #include "verbs/verb.h"
 
 EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
@@ -23,21 +24,28 @@ EXPORT struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *
 	if (verb_enter(context, __func__))
 		return NULL;
 
-	struct cq *cq = cq_create(to_context(context), &attr, false);
+	struct cq *cq = cq_create(to_context(context), &attr, 0);
 
 	return verb_leave_with(context, cq ? &cq->ibv : NULL);
 }
 
-static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+EXPORT struct ibv_cq_ex *anyverbs_create_cq(struct ibv_context *context, const char *name,
+					    const struct ibv_cq_init_attr_ex *attr,
+					    unsigned features)
 {
-	if (verb_enter(context, "ibv_create_cq_ex"))
+	if (verb_enter(context, name))
 		return NULL;
 
-	struct cq *cq = cq_create(to_context(context), attr, true);
+	struct cq *cq = cq_create(to_context(context), attr, CQ_EXTENDED | features);
 
 	if (cq)
 		poll_set_extended_operations(&cq->ex);
 	return verb_leave_with(context, cq ? &cq->ex : NULL);
+}
+
+static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	return anyverbs_create_cq(context, "ibv_create_cq_ex", attr, 0);
 }
 
 EXPORT int ibv_resize_cq(struct ibv_cq *cq, int cqe)

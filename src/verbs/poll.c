@@ -116,7 +116,7 @@ static const struct ibv_wc *current(struct ibv_cq_ex *extended)
 {
 	const struct cq_batch *batch = from_extended(extended)->batch;
 
-	return &batch->entries[(batch->next - 1) % CQ_BATCH];
+	return &batch->entries[cq_batch_current(batch)];
 }
 
 #define READER(type, field)                                                                        \

@@ -33,8 +33,8 @@ static inline int fill(struct qp *qp, uint32_t index, const struct ibv_send_wr *
 		break;
 	}
 	if (qp_is_datagram(qp))
-		error = request_set_destination(qp, request, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
-						wr->wr.ud.remote_qkey);
+		error = request_address_send(qp, request, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
+					     wr->wr.ud.remote_qkey);
 	return unlikely(error)
 		       ? error
 		       : request_set_data(qp, request, wr->sg_list, wr->num_sge, wr->send_flags);

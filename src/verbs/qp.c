@@ -1,9 +1,11 @@
 /* Making, changing and destroying queue pairs. */
+#include "verbs/private.h"
 #include "verbs/verb.h"
 
-static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+EXPORT struct ibv_qp *anyverbs_create_qp(struct ibv_context *context, const char *name,
+					 struct ibv_qp_init_attr_ex *attr)
 {
-	if (verb_enter(context, "ibv_create_qp"))
+	if (verb_enter(context, name))
 		return NULL;
 
 	struct ibv_qp *qp = engine_create_qp(to_context(context), attr);
@@ -13,17 +15,18 @@ static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_
 	return verb_leave_with(context, qp);
 }
 
+static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	if (attr->qp_type != IBV_QPT_DRIVER)
+		return anyverbs_create_qp(context, "ibv_create_qp", attr);
+	verb_unsupported("ibv_create_qp",
+			 "IBV_QPT_DRIVER here: SRD needs efadv_create_qp_ex, and --device efa");
+	return NULL;
+}
+
 EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 {
-	struct ibv_qp_init_attr_ex attr = { .qp_context = qp_init_attr->qp_context,
-					    .send_cq = qp_init_attr->send_cq,
-					    .recv_cq = qp_init_attr->recv_cq,
-					    .srq = qp_init_attr->srq,
-					    .cap = qp_init_attr->cap,
-					    .qp_type = qp_init_attr->qp_type,
-					    .sq_sig_all = qp_init_attr->sq_sig_all,
-					    .comp_mask = IBV_QP_INIT_ATTR_PD,
-					    .pd = pd };
+	struct ibv_qp_init_attr_ex attr = qp_init_attr_extend(pd, qp_init_attr);
 	struct ibv_qp *qp = create_qp(pd->context, &attr);
 
 	qp_init_attr->cap = attr.cap;

@@ -1,14 +1,8 @@
 /* Questions about the device and its port. */
 #include <endian.h>
 
+#include "verbs/private.h"
 #include "verbs/verb.h"
-
-/* The caller's structure may be older or newer than ours. */
-static void copy_out(void *to, size_t room, const void *from, size_t size)
-{
-	memset(to, 0, room);
-	memcpy(to, from, min_u64(room, size));
-}
 
 static const struct device *device_in(struct ibv_context *context)
 {

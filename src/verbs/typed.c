@@ -63,8 +63,7 @@ static inline int fill(struct qp *qp, uint32_t index, const struct ibv_typed_wr 
 	else
 		request_set_remote(request, 0, 0);
 	if (ud)
-		error = request_set_destination(qp, request, ud->ah, ud->remote_qpn,
-						ud->remote_qkey);
+		error = request_address_send(qp, request, ud->ah, ud->remote_qpn, ud->remote_qkey);
 	return unlikely(error)
 		       ? error
 		       : request_set_data(qp, request, wr->sg_list, wr->num_sge, wr->send_flags);

@@ -107,7 +107,7 @@ static void node_start(struct node *node, struct simulation *simulation)
 	struct ibv_cq_init_attr_ex cq = { .cqe = 4095 };
 	struct model model;
 
-	model_init(&model, DEVICE_IB);
+	model_init(&model, simulation->weather.is_efa ? DEVICE_EFA : DEVICE_IB);
 	assert_int_equal(device_init(&node->device, &model, map(sizeof(struct board))), 0);
 	assert_int_equal(context_attach(&node->context, &node->device), 0);
 	node->context.verbs.context.num_comp_vectors = 1;
@@ -127,6 +127,8 @@ static void node_start(struct node *node, struct simulation *simulation)
 	struct extent all = { (uintptr_t)node->memory, NODE_MEMORY, (uintptr_t)node->memory,
 			      IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE };
 
+	if (simulation->weather.is_efa)
+		all.access &= ~IBV_ACCESS_REMOTE_ATOMIC;
 	node->key = region_create(node->pd, &all)->ibv.lkey;
 }
 

@@ -13,6 +13,7 @@ enum {
 struct weather {
 	double loss, duplication, reordering;
 	bool cuts_packets; /* as the UDP link does; otherwise bursts travel whole, as on a ring */
+	bool is_efa;       /* the nodes' devices; otherwise they are InfiniBand */
 	uint32_t room;     /* for bursts on their way; 0 for no limit */
 };
 
