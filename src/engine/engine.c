@@ -73,6 +73,7 @@ static void release(struct engine *engine)
 {
 	int saved = errno;
 
+	multicast_finish(engine);
 	network_close(engine);
 	control_close(&engine->service);
 	if (engine->leases.rings) {
@@ -117,6 +118,7 @@ static int set_up(struct engine *engine)
 		       engine->board_descriptor, model.fabric))
 		return refuse(errno, "cannot make the device's descriptors: %s", strerror(errno));
 	leases_init(&engine->leases, &engine->rings, model.qp_numbers, model.attr.orig_attr.max_qp);
+	multicast_init(engine);
 	error = control_open(&engine->service, &(struct control_options){
 						       .epoll = engine->epoll,
 						       .status_memory = engine->board_descriptor });

@@ -8,6 +8,7 @@
 #include <pthread.h>
 
 #include "control/control.h"
+#include "engine/multicast.h"
 #include "engine/network.h"
 #include "link/lease.h"
 #include "transport/transport.h"
@@ -53,6 +54,7 @@ struct engine {
 	struct rings rings;
 	struct transport transport;
 	struct leases leases;
+	struct multicast multicast;
 	struct control service; /* each module that needs it adds a control_user */
 	struct network network;
 

@@ -25,6 +25,7 @@ static void finish_qp(struct object *object)
 {
 	struct endpoint *endpoint = container_of(object, struct endpoint, qp.object);
 
+	multicast_detach_all(&endpoint->qp);
 	endpoint_finish(endpoint);
 	engine_hurry(engine_of(object));
 	leases_give_back(&engine_of(object)->leases, endpoint->qp.number);

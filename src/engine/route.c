@@ -45,6 +45,8 @@ struct path *engine_find_path(struct transport *transport, const struct route *r
 	struct engine *engine = container_of(transport, struct engine, transport);
 	struct device *device = &engine->device;
 
+	if (unlikely(dest_qp == MULTICAST_QP) && gid_is_multicast(&route->dgid))
+		return multicast_find_path(engine, &route->dgid);
 	if (!is_on_this_host(&device->port, route))
 		return find_other_host(engine, route, dest_qp);
 

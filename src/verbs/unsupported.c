@@ -61,18 +61,6 @@ EXPORT struct ibv_mr *ibv_reg_dmabuf_mr(UNUSED struct ibv_pd *pd, UNUSED uint64_
 	return NULL;
 }
 
-EXPORT int ibv_attach_mcast(UNUSED struct ibv_qp *qp, UNUSED const union ibv_gid *gid,
-			    UNUSED uint16_t lid)
-{
-	return verb_unsupported(__func__, "multicast");
-}
-
-EXPORT int ibv_detach_mcast(UNUSED struct ibv_qp *qp, UNUSED const union ibv_gid *gid,
-			    UNUSED uint16_t lid)
-{
-	return verb_unsupported(__func__, "multicast");
-}
-
 EXPORT int ibv_resolve_eth_l2_from_gid(UNUSED struct ibv_context *context,
 				       UNUSED struct ibv_ah_attr *attr,
 				       UNUSED uint8_t eth_mac[ETHERNET_LL_SIZE],
