@@ -227,9 +227,7 @@ static int window_map(struct mapping *mapping, const struct iovec *fragments, ui
 		mapping->window = ibv_alloc_mw(pd, IBV_MW_TYPE_2);
 	if (!mapping->mr || !mapping->window)
 		return errno;
-	if (mapping->is_sink)
-		mapping->window->rkey = ibv_inc_rkey(mapping->window->rkey);
-	mapping->key = mapping->is_sink ? mapping->window->rkey : mapping->mr->lkey;
+	mapping->key = mapping->is_sink ? ibv_inc_rkey(mapping->window->rkey) : mapping->mr->lkey;
 	return 0;
 }
 
@@ -238,6 +236,7 @@ static int window_post(struct ibv_qp *qp, const struct chain *chain, struct ibv_
 {
 	const struct mapping *sink = chain->enable;
 	struct ibv_send_wr request = { .wr_id = wr_id }, *bad;
+	int error;
 
 	if (chain->revoke) {
 		request.opcode = IBV_WR_LOCAL_INV;
@@ -253,7 +252,10 @@ static int window_post(struct ibv_qp *qp, const struct chain *chain, struct ibv_
 	request.bind_mw.bind_info =
 		(struct ibv_mw_bind_info){ sink->mr, sink->range.address, sink->range.length,
 					   IBV_ACCESS_REMOTE_WRITE };
-	return post_untyped(qp, chain, message, wr_id, &request);
+	error = post_untyped(qp, chain, message, wr_id, &request);
+	/* Not before: Soft-RoCE finds the window by the key that it has when the bind is posted. */
+	sink->window->rkey = sink->key;
+	return error;
 }
 #endif
 
