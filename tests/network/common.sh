@@ -40,3 +40,44 @@ is_not_turned_away() {
 send_packets_singly() {
 	privileged ip link set eth0 gso_max_segs 1
 }
+
+# disturb PERCENT ACTION: the switch does so to that share of the RoCE packets from each host. In
+# ACTION, OTHER is the port that the packet is bound for.
+disturb() {
+	local port other
+	ip netns exec switch nft flush ruleset
+	for port in 1 2; do
+		other=port$((3 - port))
+		ip netns exec switch nft -f - <<-END
+			table netdev faults {
+				chain port$port {
+					type filter hook ingress device port$port priority 0
+					udp dport 4791 numgen random mod 100 < $1 counter ${2/OTHER/$other}
+				}
+			}
+		END
+	done
+}
+
+both_directions_were_disturbed() {
+	[ "$(ip netns exec switch nft list ruleset | grep -c 'counter packets [1-9]')" = 2 ]
+}
+
+has_captured() {
+	echo "$1" >/dev/udp/10.77.0.2/9
+	grep -aqs "$1" /tmp/wire.pcap
+}
+
+# Between these two calls, host1's RoCE packets go to /tmp/wire.pcap.
+start_capture() {
+	dumpcap -q -P -i eth0 -B 16 -f 'udp dst port 4791 or udp dst port 9' -w - \
+		>/tmp/wire.pcap 2>/tmp/dumpcap.log &
+	capturing=$!
+	await has_captured 'the beginning'
+}
+
+stop_capture() {
+	await has_captured 'the very end'
+	kill "$capturing"
+	wait "$capturing"
+}

@@ -6,17 +6,8 @@ add-host 2
 send_packets_singly
 on 2 send_packets_singly
 
-has_captured() {
-	echo "$1" >/dev/udp/10.77.0.2/9
-	grep -aqs "$1" /tmp/wire.pcap
-}
-
 capture_every_kind_of_packet() {
-	local capturing
-	dumpcap -q -P -i eth0 -B 16 -f 'udp dst port 4791 or udp dst port 9' -w - \
-		>/tmp/wire.pcap 2>/tmp/dumpcap.log &
-	capturing=$!
-	await has_captured 'the beginning'
+	start_capture
 	exercise rc 60
 	exercise uc 30
 	exercise ud 10
@@ -24,9 +15,7 @@ capture_every_kind_of_packet() {
 	on 2 start server anyverbs run rping -s -C 1
 	connect client anyverbs run rping -c -C 1 -a 10.77.0.2
 	finish server
-	await has_captured 'the very end'
-	kill $capturing
-	wait $capturing
+	stop_capture
 }
 
 tshark_finds_no_malformed_packet() {

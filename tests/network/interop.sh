@@ -43,6 +43,30 @@ rping_connects_from_the_guest() {
 	expect guest 'rdma-ping-4'
 }
 
+build_lnet_for_stock_rdma_core() {
+	cmake -G Ninja -S "$SOURCE/src/lnet/stock" -B /tmp/stock -DCMAKE_BUILD_TYPE=Debug >/tmp/build.log
+	cmake --build /tmp/stock >>/tmp/build.log
+}
+
+# The stock build lends memory through windows, and ours by fast registration.
+lnet_exchanges_checked_data() {
+	local stock=/tmp/stock/bin/anyverbs-lnet
+	local options=(--op "$1" --size "$2" --count 6 --check full --fragments 257 --offset 1)
+	guest_start $stock serve --once
+	await_output guest '^listening'
+	run client anyverbs-lnet selftest 10.77.0.9 "${options[@]}"
+	guest_finish
+	expect client 'by fast registration'
+	expect client '^full check passed'
+	start server anyverbs-lnet serve --once
+	await_output server '^listening'
+	guest_run $stock selftest 10.77.0.1 "${options[@]}"
+	finish server
+	expect guest 'by memory windows'
+	expect guest '^full check passed'
+}
+
+check build_lnet_for_stock_rdma_core
 check boot_guest
 for prefix in 10.77.0. fd77::; do
 	check every_byte_arrives_both_ways rc 500 $prefix
@@ -60,3 +84,7 @@ done
 check rping_connects_to_the_guest 10.77.0.9
 check rping_connects_from_the_guest 10.77.0.1
 check rping_connects_from_the_guest fd77::1
+for operation in put get; do
+	check lnet_exchanges_checked_data $operation 3000
+	check lnet_exchanges_checked_data $operation 1M
+done

@@ -6,28 +6,6 @@ add-host 2
 send_packets_singly
 on 2 send_packets_singly
 
-# disturb PERCENT ACTION: the switch does so to that share of the RoCE packets from each host. In
-# ACTION, OTHER is the port that the packet is bound for.
-disturb() {
-	local port other
-	ip netns exec switch nft flush ruleset
-	for port in 1 2; do
-		other=port$((3 - port))
-		ip netns exec switch nft -f - <<-END
-			table netdev faults {
-				chain port$port {
-					type filter hook ingress device port$port priority 0
-					udp dport 4791 numgen random mod 100 < $1 counter ${2/OTHER/$other}
-				}
-			}
-		END
-	done
-}
-
-both_directions_were_disturbed() {
-	[ "$(ip netns exec switch nft list ruleset | grep -c 'counter packets [1-9]')" = 2 ]
-}
-
 every_byte_arrives_once_and_in_order_with_loss() {
 	disturb "$1" drop
 	exercise rc "$2"

@@ -134,27 +134,33 @@ static void time_out(struct connection *connection, const char *what)
 	connection_fail(connection, ETIMEDOUT);
 }
 
+/* Fails the connection if a wait that began at `start` has lasted too long. Returns the deadline.
+ */
+static uint64_t watch(struct connection *connection, uint64_t start, const char *what)
+{
+	uint64_t deadline = start + connection->node->timeout;
+
+	if (deadline <= connection->node->now)
+		time_out(connection, what);
+	return deadline;
+}
+
 /*
  * A peer that stalls in mid-transfer may yet write to our memory, so only closing the connection
- * ends the transfer. A missing ACK or REPLY means just that nothing matched. Returns the deadline.
+ * ends the transfer. A missing ACK or REPLY means just that nothing matched.
  */
 static uint64_t watch_transfer(struct connection *connection, struct transfer *transfer)
 {
-	const struct lnet_node *node = connection->node;
-	bool is_under_way = transfer->awaited || transfer->posted;
-	uint64_t deadline =
-		transfer->last_post + (is_under_way ? node->timeout : node->transaction_timeout);
+	uint64_t deadline = transfer->last_post + connection->node->transaction_timeout;
 
 	if (transfer->step)
 		return NEVER; /* `stalled_since` covers the queues */
-	if (deadline > node->now)
+	if (transfer->awaited || transfer->posted)
+		return watch(connection, transfer->last_post, "over a transfer");
+	if (deadline > connection->node->now)
 		return deadline;
-	if (is_under_way) {
-		time_out(connection, "over a transfer");
-	} else {
-		transfer_set_error(transfer, ETIMEDOUT);
-		transfer_settle(transfer);
-	}
+	transfer_set_error(transfer, ETIMEDOUT);
+	transfer_settle(transfer);
 	return NEVER;
 }
 
@@ -172,11 +178,11 @@ void connection_on_timer(struct connection *connection)
 		connection_touch(connection);
 		next = NEVER;
 	}
-	if (connection->stalled_since != NEVER) {
-		if (connection->stalled_since + node->timeout <= node->now)
-			time_out(connection, "to return a credit");
-		next = min_u64(next, connection->stalled_since + node->timeout);
-	}
+	if (connection->stalled_since != NEVER)
+		next = min_u64(next,
+			       watch(connection, connection->stalled_since, "to return a credit"));
+	if (connection->noops)
+		next = min_u64(next, watch(connection, connection->last_noop, "to take a NOOP"));
 	list_for_each_safe(struct transfer, transfer, &connection->transfers, in_connection)
 		if (!connection->error)
 			next = min_u64(next, watch_transfer(connection, transfer));

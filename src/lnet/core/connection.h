@@ -47,7 +47,7 @@ struct connection {
 	struct list queues[QUEUE_COUNT];
 	struct list transfers;
 
-	uint64_t last_post;
+	uint64_t last_post, last_noop;
 	uint64_t stalled_since; /* NEVER unless steps are queued and none can be posted */
 	bool wants_noop;
 

@@ -240,6 +240,7 @@ static void post_noop_if_due(struct connection *connection)
 	if (!space)
 		return;
 	connection->noops++;
+	connection->last_noop = connection->node->now;
 	post(connection, &(struct chain){ 0 }, &(struct message){ .type = MESSAGE_NOOP }, space);
 }
 

@@ -63,7 +63,8 @@ int fabric_listen(struct fabric *fabric, uint16_t port)
 	if (rdma_create_id(fabric->events, &id, NULL, RDMA_PS_TCP))
 		return errno;
 	if (rdma_bind_addr(id, (struct sockaddr *)&address) || rdma_listen(id, BACKLOG)) {
-		error = errno;
+		/* This is how the CM says that another has the port at one of our addresses. */
+		error = errno == EADDRNOTAVAIL && !fabric->address ? EADDRINUSE : errno;
 		rdma_destroy_id(id);
 		return error;
 	}
