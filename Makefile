@@ -6,6 +6,8 @@ PREFIX ?= /usr/local
 WERROR ?= OFF
 # `make test TESTS=cli` runs the tests whose names match.
 TESTS ?= .
+# `make bench ONLY='one host'` runs the rows that match.
+ONLY ?=
 
 CONFIGURE = cmake -G Ninja -S . -B $(BUILD) --log-level=WARNING -DANYVERBS_WERROR=$(WERROR)
 CTEST = ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
@@ -56,7 +58,9 @@ lint: configure-tests
 	@scripts/lint $(BUILD)
 
 bench: build-tests
-	bench/run $(BUILD)
+	@scripts/install-packages interop bench
+	@tests/network/build-guest $(BUILD)/guest
+	bench/run $(BUILD) --only '$(ONLY)'
 
 clean:
 	rm -rf $(BUILD)

@@ -10,6 +10,7 @@ boot_guest() {
 	: >/tmp/guest.out
 	exec {to_guest}<>/tmp/guest.in
 	ip netns exec switch qemu-system-x86_64 -accel tcg -cpu max -m 1G \
+		-smp "${GUEST_CORES:-1}" \
 		-nodefaults -no-reboot -display none -serial file:/tmp/console \
 		-kernel "$image/vmlinuz" -initrd "$image/initrd" \
 		-append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests' \

@@ -1,0 +1,176 @@
+"""Where a program runs: on this host, across a veth to a second, or in an emulated guest."""
+
+import os
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+PATIENCE = 120
+FAR_ADDRESS = "10.78.0.2"
+ON_FAR_HOST = ("ip", "netns", "exec", "host2")
+
+LOSS_RULES = """table inet loss {{ chain input {{
+    type filter hook input priority 0
+    tcp sport {{ 13337, 18515 }} accept
+    tcp dport {{ 13337, 18515 }} accept
+    numgen random mod 100 < {percent} drop
+}}; }}"""
+
+
+class ProgramFailed(Exception):
+    """A program failed, hung, or printed no figure."""
+
+
+def start(command: Sequence[str]) -> subprocess.Popen[str]:
+    return subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def finish(*processes: subprocess.Popen[str]) -> str:
+    """Waits for all to succeed, and returns what the first printed."""
+    outputs = []
+    try:
+        for process in processes:
+            outputs.append(process.communicate(timeout=PATIENCE)[0])
+            if process.returncode:
+                raise ProgramFailed(f"{process.args!r} failed:\n{outputs[-1]}")
+    except subprocess.TimeoutExpired as timeout:
+        raise ProgramFailed(str(timeout)) from None
+    finally:
+        for process in processes:
+            process.kill()
+    return outputs[0]
+
+
+def await_port(port: int, server: subprocess.Popen[str], host: Sequence[str] = ()) -> None:
+    while not subprocess.check_output([*host, "ss", "-Hltn", f"sport = {port}"]):
+        if server.poll() is not None:
+            raise ProgramFailed(f"{server.args!r} did not listen:\n{server.communicate()[0]}")
+        time.sleep(0.002)
+
+
+def on_core(core: int) -> list[str]:
+    return ["taskset", "-c", str(core), "unprivileged"]
+
+
+@dataclass(frozen=True)
+class OneHost:
+    """Each process has its own core, and runs under `wrapper`."""
+
+    wrapper: tuple[str, ...] = ()
+
+    def pair(self, port: int, server: Sequence[str], client: Sequence[str]) -> str:
+        serving = start([*self.wrapper, *on_core(1), *server])
+        await_port(port, serving)
+        return finish(start([*self.wrapper, *on_core(0), *client, "127.0.0.1"]), serving)
+
+
+@dataclass(frozen=True)
+class Crowd:
+    """Several pairs at once, wherever the kernel puts them. Their outputs are joined."""
+
+    pairs: int
+
+    def pair(self, port: int, server: Sequence[str], client: Sequence[str]) -> str:
+        ports = range(port, port + self.pairs)
+        servers = [start(["unprivileged", *server, "-p", str(each)]) for each in ports]
+        for each, serving in zip(ports, servers):
+            await_port(each, serving)
+        clients = [start(["unprivileged", *client, "-p", str(each), "127.0.0.1"]) for each in ports]
+        return "".join(finish(*both) for both in zip(clients, servers))
+
+
+@cache
+def add_far_host() -> None:
+    script = f"""ip netns add host2
+        ip link add name veth up type veth peer name veth netns host2
+        ip address add 10.78.0.1/24 dev veth
+        ip -n host2 address add {FAR_ADDRESS}/24 dev veth
+        ip -n host2 link set veth up"""
+    subprocess.run(["sh", "-ec", script], check=True)
+
+
+@dataclass(frozen=True)
+class TwoHosts:
+    """Two network namespaces that a veth joins, each with its own core."""
+
+    mtu: int
+    loss_percent: int = 0
+    socket_buffer: int | None = None
+
+    def configure(self) -> None:
+        add_far_host()
+        # With offload, loss would strike whole batches of up to 64 KiB instead of packets.
+        segments = 1 if self.loss_percent else 65535
+        rules = LOSS_RULES.format(percent=self.loss_percent) if self.loss_percent else ""
+        link = f"ip link set veth mtu {self.mtu} gso_max_segs {segments}".split()
+        for host in ((), ON_FAR_HOST):
+            subprocess.run([*host, *link], check=True)
+            subprocess.run(
+                [*host, "nft", "-f", "-"], input=f"flush ruleset\n{rules}", text=True, check=True
+            )
+
+    def pair(self, port: int, server: Sequence[str], client: Sequence[str]) -> str:
+        self.configure()
+        settings = ["env", "ANYVERBS_NETWORK=veth", "UCX_NET_DEVICES=veth"]
+        if self.socket_buffer:
+            settings.append(f"ANYVERBS_SOCKET_BUFFER={self.socket_buffer}")
+        serving = start([*ON_FAR_HOST, *on_core(1), *settings, *server])
+        await_port(port, serving, ON_FAR_HOST)
+        return finish(start([*on_core(0), *settings, *client, FAR_ADDRESS]), serving)
+
+
+@cache
+def guest_shell() -> subprocess.Popen[str]:
+    script = """. "$SOURCE/tests/support/script.sh"
+        . "$SOURCE/tests/network/guest.sh"
+        boot_guest
+        while read -r command; do
+            guest_run "$command"
+            cat /tmp/guest.out
+            echo .
+        done"""
+    return subprocess.Popen(
+        ["bash", "-c", script],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | {"GUEST_CORES": "2", "PATIENCE": str(PATIENCE)},
+    )
+
+
+@dataclass(frozen=True)
+class Guest:
+    """A QEMU guest that has Soft-RoCE. Its two cores are emulated."""
+
+    def pair(self, port: int, server: Sequence[str], client: Sequence[str]) -> str:
+        shell = guest_shell()
+        assert shell.stdin and shell.stdout
+        print(
+            f"PATH=$PATH:{os.environ['BUILD']}/bin;",
+            f"taskset -c 1 {' '.join(server)} >/dev/null &",
+            f"until grep -qs ':{port:04X} 0*:0000 0A' /proc/net/tcp{{,6}}; do sleep 0.1; done;",
+            f"taskset -c 0 {' '.join(client)} 127.0.0.1 && wait $!",
+            file=shell.stdin,
+            flush=True,
+        )
+        output = ""
+        for line in shell.stdout:
+            if line == ".\n":
+                return output
+            output += line
+        raise ProgramFailed(f"the guest stopped while running {client}")
+
+
+Place = OneHost | Crowd | TwoHosts | Guest
+
+HERE = OneHost()
+# In PID namespaces of their own, neither can open the other's memory.
+NO_DIRECT_PATH = OneHost(("unshare", "--pid", "--fork", "--kill-child", "--mount-proc"))
