@@ -8,6 +8,8 @@ anyverbs - RDMA for unmodified programs, with no card, kernel module or root
 
 *anyverbs run* [_option_...] [--] _command_ [_argument_...]++
 *anyverbs env* [_option_...]++
+*anyverbs path* [*--subnet* _subnet_] _source_ _destination_++
+*anyverbs subnet* [*show* | *set* _subnet_ | *check*]++
 *anyverbs devices* [_option_...]
 
 # DESCRIPTION
@@ -30,6 +32,15 @@ system's rdma-core, are not affected.
 *devices*
 	Describe each kind of device, or the one that *--device* names: its port,
 	its addresses and its main limits.
+
+*path*
+	Print the path record between two InfiniBand nodes, each given by LID or
+	GID, from the running programs' subnet or the one that *--subnet* names.
+
+*subnet*
+	*show* the running programs' subnet, with its cache hits and SA queries;
+	*set* another; or *check* for QPs whose SL is not their path's and for
+	credit loops, and exit with 2 if there is any.
 
 Every command takes *--help*.
 
@@ -68,6 +79,22 @@ A flag's variable is 1 or 0.
 
 *--seed* _NUMBER_, ANYVERBS_SEED
 	Decides every random choice, so that a run can be repeated; 1 by default.
+
+*--subnet* _SUBNET_, ANYVERBS_SUBNET
+	The ib device's subnet: *switch*, a torus such as *torus:4x4x4*, or a file
+	of *saquery -p* output. Without it a program joins the subnet that is
+	there. This option and the next two imply *--device ib*.
+
+*--node* _LID_, ANYVERBS_NODE
+	The node to run at; the subnet's lowest LID by default.
+
+*--path-sl*, ANYVERBS_PATH_SL
+	Give each QP and address handle the SL of its path, in place of the
+	program's own.
+
+*--path-cache* _SECONDS_, ANYVERBS_PATH_CACHE
+	How long a cached path record serves; 300 by default. With 0, every
+	look-up asks the subnet administrator.
 
 *--verbose*, ANYVERBS_VERBOSE
 	Say why each refused call was refused.

@@ -1,5 +1,5 @@
 # Every library linked here is loaded by each `anyverbs run`, which may add only 5 ms.
-add_part(cli util)
+add_part(cli control util)
 
 add_executable(anyverbs $<TARGET_OBJECTS:cli>)
 target_link_libraries(anyverbs PRIVATE cli)

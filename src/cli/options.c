@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cli/command.h"
+#include "cli/subnet.h"
 #include "util/settings.h"
 
 /* Past every character, so that argp gives the options no short form. */
@@ -29,6 +30,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 		return ARGP_ERR_UNKNOWN;
 	else if (settings()->problem[0])
 		argp_error(state, "%s", settings()->problem);
+	else
+		subnet_check_option();
 	return 0;
 }
 

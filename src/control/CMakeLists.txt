@@ -1,1 +1,1 @@
-add_part(control util)
+add_part(control subnet util)

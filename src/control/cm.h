@@ -13,6 +13,8 @@ enum {
 	/* A cm_binding. The reply is the same, with a number and a port. */
 	CM_BIND = CONTROL_TYPE(FAMILY_CM, 0),
 	CM_LISTEN, /* a cm_listen */
+	/* A cm_binding with a destination. The reply is the LID of the node that has it, or 0. */
+	CM_LOCATE,
 	/* The rest are notices. */
 	CM_SEND,      /* a cm_command */
 	CM_ESTABLISH, /* an endpoint's number, as a uint32_t: data has arrived, so the RTU is not
@@ -36,6 +38,7 @@ struct cm_binding {
 	uint16_t space; /* enum rdma_port_space */
 	uint16_t port;  /* 0 asks for a free one */
 	uint16_t family;
+	uint16_t lid; /* of its program's node; 0 on Ethernet */
 	uint8_t reuse_address, family_only, is_datagram, is_listening;
 	uint8_t hears_network; /* its program was run with --network */
 };

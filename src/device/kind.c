@@ -114,6 +114,7 @@ static void make_ib(struct model *model)
 	model->port.gid_tbl_len = 1;
 	model->port.lid = model->port.sm_lid = 1;
 	model->port.max_vl_num = 4; /* eight lanes */
+	model->port.port_cap_flags |= IBV_PORT_CLIENT_REG_SUP;
 	model->port.subnet_timeout = 18;
 	model->port.pkey_tbl_len = DEVICE_MAX_PKEYS;
 	memcpy(model->pkeys, pkeys, sizeof(pkeys));

@@ -9,9 +9,6 @@
 #include "util/explain.h"
 #include "util/local.h"
 
-#define LINK_LOCAL_PREFIX UINT64_C(0xfe80000000000000)
-/* A GUID under our own OUI, for a port that has no hardware address to make one from. */
-#define OWN_GUID UINT64_C(0x02a7b50000000000)
 /* What a packet's headers may take of an interface's MTU, as the kernel reckons it. */
 #define ROCE_HEADER_BYTES 96u
 /* What a datagram's take at most: IPv6, UDP, BTH, DETH, an immediate and the ICRC. */
@@ -278,6 +275,15 @@ bool port_refresh(struct port *port)
 	for (uint32_t slot = 0; slot < fresh.gid_count; slot++)
 		has_changed |= add_gid(port, &fresh.gids[slot].gid, fresh.gids[slot].interface);
 	return has_changed;
+}
+
+void port_place(struct port *port, uint16_t lid, const union ibv_gid *gid, uint16_t sm_lid)
+{
+	port->attr.lid = lid;
+	port->attr.sm_lid = sm_lid;
+	port->guid = gid->global.interface_id;
+	port->gids[0] = (struct port_gid){ .gid = *gid };
+	port->gid_count = 1;
 }
 
 int port_init(struct port *port, const struct model *model)

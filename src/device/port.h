@@ -28,6 +28,9 @@ struct port {
 /* Reads this host's addresses. Returns 0 or a refusal. */
 int port_init(struct port *port, const struct model *model);
 
+/* Puts an InfiniBand port where the subnet says. */
+void port_place(struct port *port, uint16_t lid, const union ibv_gid *gid, uint16_t sm_lid);
+
 /*
  * Follows the network interface's state, MTU and addresses. A GID that stays keeps its slot.
  * Returns whether any came or went.

@@ -40,6 +40,7 @@ static void after_fork_in_child(void)
 		leases_drop(&running->leases);
 		rings_drop(&running->rings);
 		network_drop(running);
+		subnet_member_forget(&running->subnet);
 		control_forget(&running->service);
 		close_own_descriptors(running);
 		pthread_mutex_unlock(&running->lock);
@@ -75,6 +76,7 @@ static void release(struct engine *engine)
 
 	multicast_finish(engine);
 	network_close(engine);
+	subnet_member_close(&engine->subnet);
 	control_close(&engine->service);
 	if (engine->leases.rings) {
 		leases_finish(&engine->leases);
@@ -122,6 +124,8 @@ static int set_up(struct engine *engine)
 	error = control_open(&engine->service, &(struct control_options){
 						       .epoll = engine->epoll,
 						       .status_memory = engine->board_descriptor });
+	if (!error)
+		error = engine_join_subnet(engine);
 	if (!error)
 		error = network_open(engine);
 	return error ? error : engine_start_thread(engine);

@@ -10,6 +10,7 @@
 #include "control/control.h"
 #include "engine/multicast.h"
 #include "engine/network.h"
+#include "engine/subnet.h"
 #include "link/lease.h"
 #include "transport/transport.h"
 
@@ -57,6 +58,7 @@ struct engine {
 	struct multicast multicast;
 	struct control service; /* each module that needs it adds a control_user */
 	struct network network;
+	struct subnet_member subnet;
 
 	int epoll;
 	int kick; /* an eventfd that wakes the thread */

@@ -5,6 +5,7 @@
 
 #include "rdmacm/address.h"
 #include "rdmacm/channel.h"
+#include "rdmacm/route_info.h"
 
 struct lookup {
 	struct id *id; /* NULL once abandoned */
@@ -141,7 +142,10 @@ static int check_question(const char *node, const char *service, const struct rd
 EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 			    const struct rdma_addrinfo *hints, struct rdma_addrinfo **res)
 {
-	if (SESSION_CALL(check_question(node, service, hints)))
+	bool wants_route =
+		!node && !service && hints && hints->ai_route_len && !(hints->ai_flags & RAI_SA);
+
+	if (!wants_route && SESSION_CALL(check_question(node, service, hints)))
 		return -1;
 
 	int error = get_addrinfo(node, service, hints, res);
@@ -150,6 +154,8 @@ EXPORT int rdma_getaddrinfo(const char *node, const char *service,
 		refuse(error == EAI_MEMORY ? ENOMEM : ENOENT,
 		       "rdma_getaddrinfo: node %s, service %s: %s", node ? node : "NULL",
 		       service ? service : "NULL", gai_strerror(error));
+	else if (wants_route)
+		route_info_add(res, hints);
 	return error;
 }
 

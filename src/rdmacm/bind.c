@@ -62,6 +62,7 @@ static int take_port(struct id *id, const struct sockaddr *address)
 		.space = space_of(id, address),
 		.port = address_port(address),
 		.family = (uint16_t)family,
+		.lid = session.lid,
 		.reuse_address = id->binding.reuse_address,
 		.family_only = id->family_only < 0 ? is_exclusive : id->family_only,
 		.is_datagram = id_is_datagram(id),

@@ -9,8 +9,6 @@
 #include "wire/bytes.h"
 
 enum {
-	FIRST_GROUP_LID = 0xc000,
-	GROUP_LIDS = 0x3fff,
 	HOP_LIMIT = 64,
 	/* The first word of a group's GID on InfiniBand: link-local scope, and who made it. */
 	PREFIX_IPV4 = 0x401b,
@@ -94,10 +92,8 @@ static int join(struct id *id, const struct sockaddr *address, bool is_send_only
 	memcpy(&group->address, address, address_length(address));
 	group->is_send_only = is_send_only;
 	group->gid = session.is_ethernet ? address_host(address) : infiniband_gid(id, address);
-	/* Groups are told apart by GID, so every member can work out the LID for itself. */
 	if (!session.is_ethernet)
-		group->lid =
-			FIRST_GROUP_LID + table_hash(&group->gid, sizeof(group->gid)) % GROUP_LIDS;
+		group->lid = multicast_lid(&group->gid);
 	list_append(&id->groups, &group->link);
 
 	struct ibv_sa_path_rec path = { .sgid = id->rdma.route.addr.addr.ibaddr.sgid,

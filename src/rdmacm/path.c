@@ -2,6 +2,8 @@
 
 #include "rdmacm/address.h"
 #include "rdmacm/channel.h"
+#include "util/clock.h"
+#include "verbs/private.h"
 
 enum {
 	SELECT_EXACTLY = 2,
@@ -24,6 +26,57 @@ static void publish(struct id *id)
 	id->rdma.route.num_paths = 1;
 }
 
+static void unpack(struct ibv_sa_path_rec *path, const struct ibv_path_record *record)
+{
+	uint32_t flow_and_hops = be32toh(record->flowlabel_hoplimit);
+
+	*path = blank;
+	path->sgid = record->sgid;
+	path->dgid = record->dgid;
+	path->slid = record->slid;
+	path->dlid = record->dlid;
+	path->flow_label = htobe32(flow_and_hops >> 8 & FLOW_LABEL_MASK);
+	path->hop_limit = (uint8_t)flow_and_hops;
+	path->traffic_class = record->tclass;
+	path->pkey = record->pkey;
+	path->sl = path_record_sl(record);
+	path->mtu = record->mtu & 0x3f;
+	path->rate = record->rate & 0x3f;
+	path->packet_life_time = record->packetlifetime & 0x3f;
+}
+
+/* Stands in for IPoIB's ARP: the LID of the node whose program has bound the destination. */
+static uint16_t locate(const struct id *id)
+{
+	const struct sockaddr *address = &id->rdma.route.addr.dst_addr;
+	struct cm_binding destination = { .address = address_host(address),
+					  .space = id->binding.space,
+					  .port = address_port(address),
+					  .family = address->sa_family };
+	uint16_t lid = 0;
+
+	control_ask(&session.control, CM_LOCATE, &destination, sizeof(destination), &lid,
+		    sizeof(lid));
+	return lid ? lid : session.lid;
+}
+
+static int ask_administrator(struct id *id)
+{
+	struct rdma_ib_addr *ends = &id->rdma.route.addr.addr.ibaddr;
+	struct path_query query = { .pkey = be16toh(ends->pkey) };
+	struct ibv_path_record record;
+
+	if (id->binding.family == AF_IB)
+		query.dgid = ends->dgid;
+	else
+		query.dlid = locate(id);
+	if (!anyverbs_find_path(session.context, &query, clock_now(), &record))
+		return EINVAL;
+	unpack(&id->path, &record);
+	ends->dgid = record.dgid;
+	return 0;
+}
+
 /* The one place where a route's path record is made. Returns 0, or an errno value for the event. */
 static int find_path(struct id *id)
 {
@@ -34,6 +87,8 @@ static int find_path(struct id *id)
 
 	if (error)
 		return error;
+	if (!session.is_ethernet && !gid_is_multicast(&ends->dgid))
+		return ask_administrator(id);
 	*path = blank;
 	path->sgid = ends->sgid;
 	path->dgid = ends->dgid;
@@ -48,7 +103,7 @@ static int find_path(struct id *id)
 		return 0;
 	}
 	path->slid = path->dlid = htobe16(port.lid);
-	return gid_equal(&ends->sgid, &ends->dgid) || gid_is_multicast(&ends->dgid) ? 0 : EINVAL;
+	return 0;
 }
 
 static int finish_route(struct id *id)
@@ -67,33 +122,17 @@ static int resolve_route(struct id *id)
 	error = find_path(id);
 	if (!error)
 		return finish_route(id);
-	explain("the subnet has no path to %s",
-		gid_format(&id->rdma.route.addr.addr.ibaddr.dgid).text);
+
+	union ibv_gid host = address_host(&id->rdma.route.addr.dst_addr);
+
+	explain("the subnet has no path from LID %u to the node of %s, port %u", session.lid,
+		gid_format(&host).text, address_port(&id->rdma.route.addr.dst_addr));
 	return event_raise(id, RDMA_CM_EVENT_ROUTE_ERROR, -error);
 }
 
 EXPORT int rdma_resolve_route(struct rdma_cm_id *id, UNUSED int timeout_ms)
 {
 	return channel_complete(id, SESSION_CALL(resolve_route(to_id(id))));
-}
-
-static void unpack(struct ibv_sa_path_rec *path, const struct ibv_path_record *record)
-{
-	uint32_t flow_and_hops = be32toh(record->flowlabel_hoplimit);
-
-	*path = blank;
-	path->sgid = record->sgid;
-	path->dgid = record->dgid;
-	path->slid = record->slid;
-	path->dlid = record->dlid;
-	path->flow_label = htobe32(flow_and_hops >> 8 & FLOW_LABEL_MASK);
-	path->hop_limit = (uint8_t)flow_and_hops;
-	path->traffic_class = record->tclass;
-	path->pkey = record->pkey;
-	path->sl = be16toh(record->qosclass_sl) & 0xf;
-	path->mtu = record->mtu & 0x3f;
-	path->rate = record->rate & 0x3f;
-	path->packet_life_time = record->packetlifetime & 0x3f;
 }
 
 int path_set(struct id *id, const void *records, size_t length)

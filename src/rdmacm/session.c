@@ -85,6 +85,7 @@ static int open_device(void)
 	    ibv_query_port(session.context, SESSION_PORT, &port))
 		return refuse(errno, "cannot open the device: %s", strerror(errno));
 	session.is_ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET;
+	session.lid = port.lid;
 	session.gid_count = port.gid_tbl_len;
 	return 0;
 }

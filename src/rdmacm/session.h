@@ -26,6 +26,7 @@ struct session {
 	int epoll;
 	int gid_count; /* the slots of the table, filled or not */
 	bool is_ethernet;
+	uint16_t lid;
 	struct table ids; /* by endpoint number */
 	struct random_pool random;
 	unsigned generation; /* grows in a forked child, where the parent's objects are dead */

@@ -241,6 +241,13 @@ static void handle_listen(struct request *request)
 		refuse_port(request, error, &endpoint->port.binding);
 }
 
+static void handle_locate(struct request *request)
+{
+	uint16_t lid = ports_locate(request->body);
+
+	request_reply(request, &lid, sizeof(lid), -1);
+}
+
 /* A command may cross a notice that makes it pointless. The machine then ignores it. */
 static void handle_send(struct request *request)
 {
@@ -333,6 +340,7 @@ const struct family cm_family = {
 		(const struct handler[]){
 			{ CM_BIND, sizeof(struct cm_binding), handle_bind },
 			{ CM_LISTEN, sizeof(struct cm_listen), handle_listen },
+			{ CM_LOCATE, sizeof(struct cm_binding), handle_locate },
 			{ CM_SEND, sizeof(struct cm_command), handle_send },
 			{ CM_ESTABLISH, sizeof(uint32_t), handle_establish },
 			{ CM_DESTROY, sizeof(uint32_t), handle_destroy },

@@ -119,9 +119,30 @@ struct bound_port *ports_find_listener(const struct cm_message *request,
 		struct bound_port *port = container_of(node, struct bound_port, node);
 
 		if (port->device == sender->device &&
+		    (!port->binding.lid || port->binding.lid == sender->route.slid) &&
 		    (sender->is_local || port->binding.hears_network) &&
 		    hears(&port->binding, request))
 			return port;
 	}
 	return NULL;
+}
+
+uint16_t ports_locate(const struct cm_binding *destination)
+{
+	struct table_node *node = table_find(&bound, key_of(destination->space, destination->port));
+	uint16_t lid = 0;
+
+	for (; node; node = table_find_next(node)) {
+		const struct cm_binding *binding =
+			&container_of(node, struct bound_port, node)->binding;
+		bool covers =
+			gid_is_zero(&binding->address)
+				? !binding->family_only || binding->family == destination->family
+				: binding->family == AF_IB ||
+					  gid_equal(&binding->address, &destination->address);
+
+		if (covers && (!lid || binding->is_listening))
+			lid = binding->lid;
+	}
+	return lid;
 }

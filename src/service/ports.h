@@ -18,3 +18,5 @@ void ports_unbind(struct bound_port *port);
 
 struct bound_port *ports_find_listener(const struct cm_message *request,
 				       const struct cm_peer *sender);
+/* All nodes share the host's IP addresses, so only a port tells at which one an address is. */
+uint16_t ports_locate(const struct cm_binding *destination);

@@ -7,6 +7,7 @@
 #include "util/settings.h"
 
 static _Thread_local const char *current_call;
+static _Thread_local char last_refusal[512];
 
 int call_begin(const char *name)
 {
@@ -37,9 +38,17 @@ void explain_refusal(int error, const char *reason, ...)
 	va_list arguments;
 
 	va_start(arguments, reason);
+	vsnprintf(last_refusal, sizeof(last_refusal), reason, arguments);
+	va_end(arguments);
+	va_start(arguments, reason);
 	say(current_call, reason, arguments);
 	va_end(arguments);
 	errno = error;
+}
+
+const char *explain_last_refusal(void)
+{
+	return last_refusal;
 }
 
 void explain(const char *reason, ...)

@@ -31,5 +31,8 @@ COLD PRINTF(2, 3) void explain_refusal(int error, const char *reason, ...);
 /* The same, for a function that returns a pointer. */
 #define refuse_null(error, ...) (explain_refusal(error, __VA_ARGS__), NULL)
 
+/* The reason of this thread's latest refusal, for a command to show. */
+const char *explain_last_refusal(void);
+
 /* Says why something failed outside any call: an error completion, a dropped message. */
 COLD PRINTF(1, 2) void explain(const char *reason, ...);

@@ -166,6 +166,16 @@ void *local_memory_create(const char *name, size_t size, bool others_write, int 
 	return memory;
 }
 
+int local_memory_copy(const char *name, const void *bytes, size_t size)
+{
+	int descriptor;
+	void *memory = local_memory_create(name, size, false, &descriptor);
+
+	if (memory)
+		munmap(memcpy(memory, bytes, size), size);
+	return descriptor;
+}
+
 void *local_memory_map(int descriptor, size_t size, bool writable)
 {
 	int seals = fcntl(descriptor, F_GET_SEALS);

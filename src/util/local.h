@@ -34,6 +34,8 @@ ssize_t local_receive(int socket, void *message, size_t room, int *descriptors, 
  * only this mapping can ever change it. A forked child does not inherit these mappings.
  */
 void *local_memory_create(const char *name, size_t size, bool others_write, int *descriptor);
+/* Returns the descriptor of such memory, holding a copy of `bytes` that nobody can change. */
+int local_memory_copy(const char *name, const void *bytes, size_t size);
 /* Maps another process's memory, once it is sure to stay `size` bytes long. */
 void *local_memory_map(int descriptor, size_t size, bool writable);
 

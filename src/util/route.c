@@ -2,6 +2,8 @@
 
 #include <arpa/inet.h>
 
+#include "util/table.h"
+
 union socket_address gid_to_address(const union ibv_gid *gid, uint16_t port, unsigned interface)
 {
 	union socket_address address = { .ipv6 = { .sin6_port = htons(port) } };
@@ -42,4 +44,11 @@ struct gid_text gid_format(const union ibv_gid *gid)
 	else
 		inet_ntop(AF_INET6, gid, result.text, sizeof(result.text));
 	return result;
+}
+
+uint16_t multicast_lid(const union ibv_gid *group)
+{
+	/* The last LID is the permissive one. */
+	return FIRST_MULTICAST_LID +
+	       table_hash(group, sizeof(*group)) % (UINT16_MAX - FIRST_MULTICAST_LID);
 }

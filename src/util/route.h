@@ -7,6 +7,7 @@
 #include "util/compiler.h"
 
 enum {
+	LAST_UNICAST_LID = 0xbfff,
 	FIRST_MULTICAST_LID = 0xc000
 };
 
@@ -39,6 +40,19 @@ static inline bool gid_is_multicast(const union ibv_gid *gid)
 {
 	return gid->raw[0] == 0xff || (gid_is_ipv4(gid) && gid->raw[12] >> 4 == 0xe);
 }
+
+#define LINK_LOCAL_PREFIX UINT64_C(0xfe80000000000000)
+/* A GUID under our own OUI, for a port that has no hardware address to make one from. */
+#define OWN_GUID UINT64_C(0x02a7b50000000000)
+
+/* The GID of an InfiniBand port, unless the subnet gives it another. */
+static inline union ibv_gid gid_from_lid(uint16_t lid)
+{
+	return (union ibv_gid){ .global = { htobe64(LINK_LOCAL_PREFIX), htobe64(OWN_GUID | lid) } };
+}
+
+/* Groups are told apart by GID, so every member can work out a group's LID for itself. */
+uint16_t multicast_lid(const union ibv_gid *group);
 
 /* The way back. */
 static inline struct route route_reversed(const struct route *route)

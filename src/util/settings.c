@@ -8,6 +8,9 @@
 #include <string.h>
 #include <strings.h>
 
+#include "util/clock.h"
+#include "util/route.h"
+
 const char *const device_kind_names[] = {
 	[DEVICE_ROCE] = "roce", [DEVICE_IB] = "ib", [DEVICE_EFA] = "efa", NULL
 };
@@ -96,6 +99,40 @@ static const char *parse_cm_timeout(struct settings *settings, const char *value
 		       : "a number of milliseconds from 1 to 3600000";
 }
 
+static const char *parse_subnet(struct settings *settings, const char *value)
+{
+	if (!*value || strlen(value) >= sizeof(settings->subnet))
+		return "switch, a torus such as torus:4x4x4, or a file of path records";
+	snprintf(settings->subnet, sizeof(settings->subnet), "%s", value);
+	return NULL;
+}
+
+static const char *parse_node(struct settings *settings, const char *value)
+{
+	char *end;
+	unsigned long lid = strtoul(value, &end, strncasecmp(value, "0x", 2) ? 10 : 16);
+
+	if (*end || lid < 1 || lid > LAST_UNICAST_LID)
+		return "a LID from 1 to 49151";
+	settings->node = (uint16_t)lid;
+	return NULL;
+}
+
+static const char *parse_path_sl(struct settings *settings, const char *value)
+{
+	return parse_flag(&settings->path_sl, value);
+}
+
+static const char *parse_path_cache(struct settings *settings, const char *value)
+{
+	unsigned seconds;
+
+	if (!parse_number(&seconds, value, 0, 1000000))
+		return "a number of seconds from 0 to 1000000";
+	settings->path_lifetime = seconds * SECOND;
+	return NULL;
+}
+
 const struct setting setting_table[] = {
 	{ "device", "ANYVERBS_DEVICE", "KIND", "The device: roce (the default), ib or efa",
 	  parse_device },
@@ -113,14 +150,39 @@ const struct setting setting_table[] = {
 	  "How many of efa's SRD messages are overtaken by the next (5)", parse_srd_reorder },
 	{ "seed", "ANYVERBS_SEED", "NUMBER", "Decides every random choice, repeatably (1)",
 	  parse_seed },
+	{ "subnet", "ANYVERBS_SUBNET", "SUBNET",
+	  "The ib device's subnet: switch, torus:4x4x4, or a file of `saquery -p` output",
+	  parse_subnet },
+	{ "node", "ANYVERBS_NODE", "LID", "The node of the subnet to run at (its first)",
+	  parse_node },
+	{ "path-sl", "ANYVERBS_PATH_SL", NULL, "Give each QP and address handle the SL of its path",
+	  parse_path_sl },
+	{ "path-cache", "ANYVERBS_PATH_CACHE", "SECONDS",
+	  "How long a cached path record serves (300); 0 always asks the SA", parse_path_cache },
 	{ "verbose", "ANYVERBS_VERBOSE", NULL, "Say why each refused call was refused",
 	  parse_verbose },
 	{ 0 },
 };
 
-static struct settings current = {
-	.socket_buffer = 4 << 20, .cm_timeout = 4294, .srd_reorder = 5, .seed = 1
-};
+static struct settings current = { .socket_buffer = 4 << 20,
+				   .cm_timeout = 4294,
+				   .path_lifetime = 300 * SECOND,
+				   .srd_reorder = 5,
+				   .seed = 1 };
+
+/* Only the ib device has a subnet, so asking for one chooses it. */
+static void choose_device(void)
+{
+	const char *named = getenv("ANYVERBS_DEVICE");
+
+	if (!current.subnet[0] && !current.node && !current.path_sl)
+		return;
+	if (!named || !*named)
+		current.device = DEVICE_IB;
+	else if (current.device != DEVICE_IB && !current.problem[0])
+		snprintf(current.problem, sizeof(current.problem),
+			 "--subnet, --node and --path-sl need --device ib, not %.16s", named);
+}
 
 static void read_environment(void)
 {
@@ -133,6 +195,7 @@ static void read_environment(void)
 				 "%s is \"%.64s\", but must be %s", setting->variable, value,
 				 expected);
 	}
+	choose_device();
 }
 
 const struct settings *settings(void)

@@ -30,7 +30,11 @@ struct settings {
 	unsigned max_datagram;  /* bytes; 0 for the device's own */
 	unsigned srd_reorder;   /* percent */
 	uint64_t seed;
-	char problem[256]; /* empty, or what is wrong with a variable */
+	char subnet[4096]; /* as for subnet_load(); empty to join whichever there is */
+	uint16_t node;     /* the LID; 0 for the subnet's first */
+	bool path_sl;
+	uint64_t path_lifetime; /* how old a cached path may be, in nanoseconds */
+	char problem[256];      /* empty, or what is wrong with a variable */
 };
 
 struct setting {

@@ -4,9 +4,14 @@
 
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
+	uint64_t asked = settings()->path_sl ? clock_now() : 0;
+	struct ibv_ah_attr address = *attr;
+
 	if (verb_enter(pd->context, __func__))
 		return NULL;
-	return verb_leave_with(pd->context, ah_create(to_pd(pd), attr));
+	if (asked)
+		engine_use_path_sl(context_engine(to_context(pd->context)), &address, 0, asked);
+	return verb_leave_with(pd->context, ah_create(to_pd(pd), &address));
 }
 
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)

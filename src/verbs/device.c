@@ -76,7 +76,7 @@ EXPORT __be64 ibv_get_device_guid(UNUSED struct ibv_device *device)
 	struct port port;
 
 	model_init(&model, settings()->device);
-	return port_init(&port, &model) ? 0 : port.guid;
+	return engine_foresee_port(&port, &model) ? 0 : port.guid;
 }
 
 static int open_context(struct ibv_device *device, struct context **opened)

@@ -3,6 +3,8 @@
 
 #include <infiniband/verbs.h>
 
+#include "subnet/subnet.h"
+
 #include "util/compiler.h"
 
 /* Takes in all that peers on this host have sent by now. */
@@ -35,3 +37,6 @@ static inline struct ibv_qp_init_attr_ex qp_init_attr_extend(struct ibv_pd *pd,
 					     .comp_mask = IBV_QP_INIT_ATTR_PD,
 					     .pd = pd };
 }
+/* As subnet_member_find_path(). Only the ib device has paths. */
+bool anyverbs_find_path(struct ibv_context *context, const struct path_query *query, uint64_t asked,
+			struct ibv_path_record *record);

@@ -42,12 +42,32 @@ EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 	return &to_qp(qp)->ex;
 }
 
+static void use_path_sl(struct qp *qp, struct ibv_qp_attr *attr, int mask, uint64_t asked)
+{
+	const struct model *model = &qp->object.device->model;
+	uint16_t index = mask & IBV_QP_PKEY_INDEX ? attr->pkey_index : qp->attr.pkey_index;
+
+	if (index < model->port.pkey_tbl_len)
+		engine_use_path_sl(engine_of(&qp->object), &attr->ah_attr, model->pkeys[index],
+				   asked);
+}
+
 EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
+	uint64_t asked = attr_mask & IBV_QP_AV && settings()->path_sl ? clock_now() : 0;
+	struct ibv_qp_attr copy;
 	int error = verb_enter_object(&to_qp(qp)->object, __func__);
 
 	if (error)
 		return error;
+	if (asked) {
+		/* Older programs have no room for the last member. */
+		attr = memcpy(&copy, attr,
+			      attr_mask & IBV_QP_RATE_LIMIT
+				      ? sizeof(copy)
+				      : offsetof(struct ibv_qp_attr, rate_limit));
+		use_path_sl(to_qp(qp), attr, attr_mask, asked);
+	}
 	/* A disconnection may follow, and must not overtake the last ACK. */
 	engine_hurry(engine_of(&to_qp(qp)->object));
 	return verb_leave(qp->context, endpoint_modify(to_endpoint(qp), attr, attr_mask));

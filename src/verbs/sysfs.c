@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "engine/subnet.h"
 #include "util/names.h"
 #include "util/version.h"
 
@@ -260,7 +261,7 @@ int anyverbs_sysfs_print(const char *path, FILE *out)
 	if (strcmp(path, SYSFS_INTERFACE) == 0)
 		return print_main_interface(&query);
 	model_init(&query.model, settings()->device);
-	error = port_init(&query.port, &query.model);
+	error = engine_foresee_port(&query.port, &query.model);
 	if (error)
 		return error;
 

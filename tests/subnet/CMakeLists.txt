@@ -1,0 +1,11 @@
+add_unit_test(torus subnet)
+add_unit_test(cache subnet pthread)
+add_unit_test(administrator subnet)
+add_device_test(paths OPTIONS --subnet torus:6 LIBRARIES control)
+
+add_test_program(node ibverbs rdmacm)
+add_library(subnet_spy MODULE spy.c)
+set_target_properties(subnet_spy PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+add_script_test(files)
+add_script_test(nodes)
+add_script_test(programs)
