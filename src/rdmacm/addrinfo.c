@@ -6,6 +6,7 @@
 #include "rdmacm/address.h"
 #include "rdmacm/channel.h"
 #include "rdmacm/route_info.h"
+#include "util/thread.h"
 
 struct lookup {
 	struct id *id; /* NULL once abandoned */
@@ -219,7 +220,7 @@ static int start_lookup(struct id *id, const char *node, const char *service,
 	if (!node != !lookup->node || !service != !lookup->service || !hints != !lookup->hints)
 		error = refuse(ENOMEM, "no memory for a look-up");
 	else
-		error = session_start_thread(run_lookup, lookup);
+		error = thread_start(NULL, run_lookup, lookup);
 	if (error) {
 		free_lookup(lookup);
 		return error;

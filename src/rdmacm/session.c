@@ -1,10 +1,10 @@
 #include "rdmacm/session.h"
 
-#include <signal.h>
 #include <stdlib.h>
 
 #include "rdmacm/notice.h"
 #include "util/local.h"
+#include "util/thread.h"
 
 struct session session = { .epoll = -1,
 			   .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -48,23 +48,6 @@ static void *hear_service(UNUSED void *argument)
 	}
 }
 
-int session_start_thread(void *(*run)(void *), void *argument)
-{
-	sigset_t all, saved;
-	pthread_t thread;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-
-	int error = pthread_create(&thread, NULL, run, argument);
-
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	if (error)
-		return refuse(error, "cannot start a thread: %s", strerror(error));
-	pthread_detach(thread);
-	return 0;
-}
-
 static int open_device(void)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
@@ -101,7 +84,7 @@ static int reach_service(void)
 		control_open(&session.control, &(struct control_options){ .epoll = session.epoll,
 									  .status_memory = -1 });
 
-	return error ? error : session_start_thread(hear_service, NULL);
+	return error ? error : thread_start(NULL, hear_service, NULL);
 }
 
 static int open_session(void)

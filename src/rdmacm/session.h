@@ -46,6 +46,3 @@ int session_cancellation(void);
 
 /* The body of a public call: evaluates `work`, which yields 0 or a refusal, under the lock. */
 #define SESSION_CALL(work) (session_enter(__func__) ? session_leave(work) : -1)
-
-/* Starts a detached thread that takes no signal. Returns 0 or a refusal. */
-int session_start_thread(void *(*run)(void *), void *argument);
