@@ -2,6 +2,7 @@ add_unit_test(torus subnet)
 add_unit_test(cache subnet pthread)
 add_unit_test(administrator subnet)
 add_device_test(paths OPTIONS --subnet torus:6 LIBRARIES control)
+add_device_test(umad OPTIONS --subnet torus:6 --node 3 LIBRARIES ibumad)
 
 add_test_program(node ibverbs rdmacm)
 add_library(subnet_spy MODULE spy.c)

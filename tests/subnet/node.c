@@ -1,12 +1,15 @@
 /*
  * subnet_node [LID...]: connects a QP with SL 0 to each LID and prints "ready". Then, until it is
  * killed, prints each asynchronous event, with the SLs that look-ups of those paths now give.
+ *
+ * subnet_node --ask LID...: only prints those SLs.
  */
 #include <err.h>
 #include <infiniband/sa.h>
 #include <rdma/rdma_cma.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static void print_sl(uint16_t dlid)
 {
@@ -52,7 +55,7 @@ static void connect_to(struct ibv_pd *pd, struct ibv_cq *cq, uint16_t dlid)
 		err(1, "cannot connect a QP");
 }
 
-int main(int count, char **arguments)
+static _Noreturn void stay(char **lids)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 	struct ibv_context *context = devices ? ibv_open_device(devices[0]) : NULL;
@@ -62,12 +65,20 @@ int main(int count, char **arguments)
 
 	if (!cq)
 		err(1, "cannot open the device");
-	for (int i = 1; i < count; i++)
-		connect_to(pd, cq, (uint16_t)strtoul(arguments[i], NULL, 10));
-	report("ready", arguments + 1);
+	for (char **lid = lids; *lid; lid++)
+		connect_to(pd, cq, (uint16_t)strtoul(*lid, NULL, 10));
+	report("ready", lids);
 	while (ibv_get_async_event(context, &event) == 0) {
-		report(ibv_event_type_str(event.event_type), arguments + 1);
+		report(ibv_event_type_str(event.event_type), lids);
 		ibv_ack_async_event(&event);
 	}
 	err(1, "ibv_get_async_event");
+}
+
+int main(int count, char **arguments)
+{
+	if (count < 2 || strcmp(arguments[1], "--ask") != 0)
+		stay(arguments + 1);
+	report("answer", arguments + 2);
+	return 0;
 }

@@ -118,6 +118,20 @@ a_file_is_found_after_the_program_changes_folder() {
 	stop node
 }
 
+a_look_up_succeeds_with_no_route_if_there_is_no_sa_or_no_service() {
+	run roce anyverbs run subnet_node --ask 6
+	expect roce '^answer: none$'
+	mkdir -p /tmp/broken/{bin,lib}
+	cp "$BUILD/bin/anyverbs" /tmp/broken/bin
+	cp -a "$BUILD/lib/anyverbs" /tmp/broken/lib
+	add-host 2
+	rm /tmp/broken/lib/anyverbs/anyverbs-service
+	on 2 run broken /tmp/broken/bin/anyverbs run --subnet torus:6 subnet_node --ask 6
+	expect broken '^answer: none$'
+	on 2 run whole anyverbs run --subnet torus:6 subnet_node --ask 6
+	expect whole '^answer: 1$'
+}
+
 only_the_ib_device_has_a_subnet() {
 	refused roce anyverbs run --device roce --node 2 true
 	expect roce 'need --device ib'
@@ -132,4 +146,5 @@ check a_second_process_gets_what_its_cache_mode_allows 0 0 3
 check a_program_joins_the_subnet_that_is_there_or_is_refused
 check a_changed_subnet_outlives_the_service
 check a_file_is_found_after_the_program_changes_folder
+check a_look_up_succeeds_with_no_route_if_there_is_no_sa_or_no_service
 check only_the_ib_device_has_a_subnet
