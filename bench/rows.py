@@ -170,6 +170,14 @@ def control() -> Iterator[Row]:
         yield Row(work, on_device(f"bench_control {operation}"))
 
 
+def paths() -> Iterator[Row]:
+    def look_up(nodes: int, options: str = "") -> Probe:
+        return program(f"anyverbs run --subnet torus:{nodes} {options} bench_paths {nodes}")
+
+    yield Row("a cached look-up, 10,000 nodes", look_up(10000), "10 nodes", look_up(10))
+    yield Row("a look-up that asks the SA", look_up(10000, "--path-cache 0"))
+
+
 SECTIONS = {
     "One host": one_host,
     "Two hosts": two_hosts,
@@ -179,4 +187,5 @@ SECTIONS = {
     "Interfaces and buffers": shapes,
     "Middleware": middleware,
     "Control path": control,
+    "Path records": paths,
 }

@@ -41,7 +41,8 @@ int command_devices(int argc, char **argv)
 	argp_parse(&parser, argc, argv, 0, NULL, NULL);
 	environment_enter();
 	chosen = getenv(DEVICE_VARIABLE);
-	if (chosen && *chosen)
+	/* An option may imply a kind. */
+	if ((chosen && *chosen) || settings()->device != DEVICE_ROCE)
 		return describe() ? EXIT_SUCCESS : EXIT_FAILURE;
 	for (const char *const *kind = device_kind_names; *kind; kind++) {
 		if (kind != device_kind_names)

@@ -135,6 +135,8 @@ a_look_up_succeeds_with_no_route_if_there_is_no_sa_or_no_service() {
 only_the_ib_device_has_a_subnet() {
 	refused roce anyverbs run --device roce --node 2 true
 	expect roce 'need --device ib'
+	run devices anyverbs devices --node 2
+	expect devices 'lid +2$'
 }
 
 check all_to_all_on_sl_0_has_a_credit_loop

@@ -1,10 +1,10 @@
 /*
- * path-lookup NODES: prints the median time of one rdma_getaddrinfo() path look-up, in
+ * bench_paths NODES: prints the median time of one rdma_getaddrinfo() path look-up, in
  *microseconds, to random nodes whose paths have each been asked for once.
  *
- *	anyverbs run --subnet torus:10 path-lookup 10
- *	anyverbs run --subnet torus:100x100 path-lookup 10000
- *	anyverbs run --subnet torus:100x100 --path-cache 0 path-lookup 10000
+ *	anyverbs run --subnet torus:10 bench_paths 10
+ *	anyverbs run --subnet torus:100x100 bench_paths 10000
+ *	anyverbs run --subnet torus:100x100 --path-cache 0 bench_paths 10000
  */
 #include <err.h>
 #include <infiniband/sa.h>
@@ -44,7 +44,7 @@ int main(int count, char **arguments)
 	uint64_t nodes = count == 2 ? strtoul(arguments[1], NULL, 10) : 0, seed = 1;
 
 	if (!nodes)
-		errx(2, "usage: path-lookup NODES");
+		errx(2, "usage: bench_paths NODES");
 	for (uint64_t lid = 1; lid <= nodes; lid++)
 		time_look_up(lid);
 	for (int i = 0; i < LOOK_UPS; i++)
