@@ -204,7 +204,15 @@ bool network_poll(struct engine *engine)
 	/* Whoever asks the kernel for more work has nothing to add to what is queued. */
 	if (!link->has_backlog || link->is_waiting)
 		udp_link_flush(link);
-	return udp_link_drain(link);
+
+	bool found = udp_link_drain(link);
+
+	/* With no caller waiting, the answers to all that has come can leave together. */
+	for (bool more = found; more && link->has_backlog && !engine->transport.goal;) {
+		transport_flush(&engine->transport);
+		more = udp_link_drain(link);
+	}
+	return found;
 }
 
 void network_drain(struct engine *engine)

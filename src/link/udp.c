@@ -12,8 +12,7 @@
 /* More in flight than this only pushes the packets out of the cache before they are read. */
 #define MAX_WINDOW_BYTES (1024u * 1024)
 #define MIN_WINDOW_BYTES (16u * 1024)
-#define READ_BYTES (64u * 1024)
-#define PROBE_DELAY (2 * MILLISECOND)
+#define FIRST_PROBE_DELAY (2 * MILLISECOND)
 
 static void diagnose(struct path *base, UNUSED uint32_t dest_qp, char *text, size_t room)
 {
@@ -44,6 +43,8 @@ static void path_free(struct udp_path *path)
 {
 	struct udp_link *link = path->link;
 
+	if (link->timing.path == path)
+		link->timing.path = NULL;
 	watch_end(link->epoll, &path->socket);
 	table_remove(&link->paths, &path->node);
 	list_remove(&path->by_age);
@@ -62,6 +63,12 @@ static void free_an_unused_path(struct udp_link *link)
 	}
 }
 
+/* A READ's response comes all at once, so a few of them must fit the window. */
+static uint32_t read_bytes(const struct udp_link *link)
+{
+	return next_power_of_two(((uint64_t)link->max_window << link->options.mtu_shift) / 6);
+}
+
 static struct udp_path *path_create(struct udp_link *link, const struct udp_path_key *key,
 				    uint64_t hash)
 {
@@ -75,9 +82,9 @@ static struct udp_path *path_create(struct udp_link *link, const struct udp_path
 	/* Pages of the queue cost nothing until traffic reaches them. */
 	memset(path, 0, offsetof(struct udp_path, queue));
 	path_init(&path->path, &udp_path_ops);
-	path->path.read_bytes = READ_BYTES;
+	path->path.read_bytes = read_bytes(link);
 	path->path.max_window = link->max_window;
-	path->path.probe_delay = PROBE_DELAY;
+	path->path.probe_delay = FIRST_PROBE_DELAY;
 	path->link = link;
 	path->key = *key;
 	path->socket = (struct watch){ -1, udp_path_writable };

@@ -24,6 +24,13 @@ struct udp_options {
 	unsigned socket_buffer; /* bytes to ask for; the kernel may give less */
 };
 
+/* The request whose round trip is being timed, unless `path` is NULL. */
+struct udp_timing {
+	struct udp_path *path;
+	uint32_t qp, psn;
+	uint64_t began, packets_sent;
+};
+
 struct udp_link {
 	struct udp_options options;
 	struct sink *sink;
@@ -36,9 +43,11 @@ struct udp_link {
 	struct list unsent; /* those with something queued */
 	bool is_urgent;     /* someone is waiting for a queued packet */
 	bool lacks_gso;
+	struct udp_timing timing;
 
 	struct udp_inbox *inbox;
 	bool has_backlog;      /* packets are in the inbox, so the socket may not be readable */
+	bool is_mid_batch;     /* some of them came together with the last one delivered */
 	bool is_waiting;       /* the sink has asked that the first of them stay there */
 	uint64_t short_writes; /* received, of one packet and with no completion */
 	struct udp_counters counters;

@@ -10,11 +10,11 @@
 #define BATCH_MAX_PACKETS 64u
 #define BATCH_MAX_BYTES 65400u
 
-/* A queue is sent when it reaches either mark; past them is room for one more burst and an ACK. */
+/* A queue is sent when it reaches either mark; past them is room for a batch, a burst and ACKs. */
 #define QUEUE_BATCH_MARK 32u
-#define QUEUE_BYTE_MARK (96u * 1024)
+#define QUEUE_BYTE_MARK (48u * 1024)
 #define QUEUE_BATCHES (QUEUE_BATCH_MARK + 8)
-#define QUEUE_BYTES (QUEUE_BYTE_MARK + 2 * BURST_MAX_BYTES)
+#define QUEUE_BYTES (QUEUE_BYTE_MARK + BATCH_MAX_BYTES + 2 * BURST_MAX_BYTES)
 
 /* Packets for one system call: all are `segment` bytes long, but the last may be shorter. */
 struct udp_batch {
@@ -48,6 +48,10 @@ struct udp_path {
 	bool has_ack;
 	bool expects_reply; /* the last ACK was soon followed by a request, which could carry it */
 	uint64_t ack_time;  /* 0 once a request has followed */
+
+	bool is_streaming;    /* a request in the queue said so */
+	uint64_t streamed_at; /* when the last such was sent */
+	uint64_t round_trip;
 
 	uint32_t first_batch, batch_count, used;
 	struct udp_batch batches[QUEUE_BATCHES];

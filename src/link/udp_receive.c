@@ -4,7 +4,7 @@
 #include <netinet/udp.h>
 #include <stdlib.h>
 
-#include "link/udp_path.h"
+#include "link/udp_timing.h"
 #include "util/explain.h"
 #include "wire/opcode.h"
 
@@ -154,6 +154,8 @@ static bool deliver_next(struct udp_link *link)
 		return true;
 	}
 	link->counters.packets_received++;
+	if (burst_is_response(burst))
+		timing_on_response(link, burst);
 	link->short_writes += burst->operation == BURST_WRITE &&
 			      (burst->flags & (BURST_FIRST | BURST_LAST | BURST_IMMEDIATE)) ==
 				      (BURST_FIRST | BURST_LAST);
@@ -183,6 +185,7 @@ bool udp_link_drain(struct udp_link *link)
 	do
 		goes_on = deliver_next(link);
 	while (goes_on && inbox->at < inbox->end);
-	link->has_backlog = inbox->at < inbox->end || inbox->next < inbox->count;
+	link->is_mid_batch = inbox->at < inbox->end;
+	link->has_backlog = link->is_mid_batch || inbox->next < inbox->count;
 	return !link->is_waiting;
 }

@@ -3,13 +3,14 @@
 #include <netinet/in.h>
 #include <netinet/udp.h>
 
-#include "link/udp_path.h"
-#include "util/clock.h"
+#include "link/udp_timing.h"
 #include "util/explain.h"
 #include "wire/frame.h"
 
 /* An ACK waits for a reply only where replies have been coming this fast. */
 #define QUICK_REPLY (20 * MICROSECOND)
+/* A stream that pauses only this long, as it does to wait for room in its QP, is still a stream. */
+#define STREAM_PAUSE (100 * MICROSECOND)
 
 struct send_request {
 	struct iovec data;
@@ -159,6 +160,24 @@ static bool batch_takes(const struct udp_batch *batch, const struct route *route
 	       batch->hop_limit == route->hop_limit && !batch_is_full(batch);
 }
 
+/* Begins a batch for the packet that lies just past the queue's end. */
+static void begin_batch(struct udp_path *path, const struct route *route, size_t length)
+{
+	const uint8_t *packet = path->queue + path->used;
+
+	/* Between batches is the place to send, since a batch costs much the same at any size. */
+	if (path->batch_count >= QUEUE_BATCH_MARK || path->used >= QUEUE_BYTE_MARK) {
+		transmit(path);
+		memmove(path->queue + path->used, packet, length);
+	}
+	path->batches[path->batch_count++] = (struct udp_batch){
+		.offset = path->used,
+		.segment = length,
+		.traffic_class = route->traffic_class,
+		.hop_limit = route->hop_limit,
+	};
+}
+
 static void enqueue(struct udp_path *path, const struct route *route, const struct burst *burst,
 		    const void *payload)
 {
@@ -167,20 +186,14 @@ static void enqueue(struct udp_path *path, const struct route *route, const stru
 
 		if (!path->batch_count ||
 		    !batch_takes(&path->batches[path->batch_count - 1], route, length))
-			path->batches[path->batch_count++] = (struct udp_batch){
-				.offset = path->used,
-				.segment = length,
-				.traffic_class = route->traffic_class,
-				.hop_limit = route->hop_limit,
-			};
+			begin_batch(path, route, length);
 
 		struct udp_batch *batch = &path->batches[path->batch_count - 1];
 
 		batch->count++;
 		batch->length += length;
 		path->used += length;
-		if (batch_is_full(batch) || path->batch_count >= QUEUE_BATCH_MARK ||
-		    path->used >= QUEUE_BYTE_MARK)
+		if (batch_is_full(batch))
 			transmit(path);
 	}
 }
@@ -202,7 +215,24 @@ static void hold_ack(struct udp_path *path, const struct route *route, const str
 	path->ack_route = *route;
 	path->has_ack = true;
 	path->ack_time = clock_now();
-	path->link->is_urgent |= !path->expects_reply;
+	path->link->is_urgent |= !path->expects_reply && !path->link->is_mid_batch;
+}
+
+/* Learns what a request says about the program's habits, and returns whether it can wait. */
+static bool note_request(struct udp_path *path, const struct burst *request)
+{
+	bool is_streaming = request->flags & BURST_STREAMING;
+
+	if (request->flags & BURST_ACK_REQUEST)
+		timing_on_request(path, request);
+	if (path->ack_time) {
+		path->expects_reply = clock_now() - path->ack_time < QUICK_REPLY;
+		path->ack_time = 0;
+	}
+	path->is_streaming |= is_streaming;
+	if (!is_streaming && path->streamed_at && clock_now() - path->streamed_at > STREAM_PAUSE)
+		path->streamed_at = 0;
+	return is_streaming || path->streamed_at;
 }
 
 bool udp_path_send(struct path *base, const struct route *route, const struct burst *burst,
@@ -219,14 +249,10 @@ bool udp_path_send(struct path *base, const struct route *route, const struct bu
 		hold_ack(path, route, burst);
 		return true;
 	}
-	if (burst_is_response(burst)) {
+	if (burst_is_response(burst))
 		enqueue_ack(path); /* responses keep their order */
-	} else if (path->ack_time) {
-		path->expects_reply = clock_now() - path->ack_time < QUICK_REPLY;
-		path->ack_time = 0;
-	}
+	path->link->is_urgent |= burst_is_response(burst) || !note_request(path, burst);
 	enqueue(path, route, burst, payload);
-	path->link->is_urgent |= !(burst->flags & BURST_STREAMING);
 	return true;
 }
 
@@ -237,6 +263,9 @@ static void flush(struct udp_path *path)
 	/* An ACK is short, so it can ride at the end of the last batch. */
 	enqueue_ack(path);
 	transmit(path);
+	if (path->is_streaming)
+		path->streamed_at = clock_now();
+	path->is_streaming = false;
 }
 
 void udp_link_flush(struct udp_link *link)

@@ -203,6 +203,10 @@ uint32_t window_allow(struct path *path, uint32_t wanted, bool divisible);
 void window_charge(struct endpoint *endpoint, uint32_t packets);
 void window_on_progress(struct path *path, uint32_t packets);
 void window_on_loss(struct path *path);
+/* A loss is certain, not only suspected. */
+void window_on_gap(struct path *path);
+/* How much silence calls for a probe, or 0 if none does. */
+uint64_t window_probe_delay(const struct path *path);
 
 /* Makes the path count what the endpoint now has in flight. */
 static inline void window_update(struct endpoint *endpoint)

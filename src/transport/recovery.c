@@ -45,7 +45,7 @@ void recovery_watch(struct endpoint *endpoint)
 {
 	struct requester *requester = &endpoint->requester;
 	uint64_t timeout = timeout_of(&endpoint->qp);
-	uint64_t probe = endpoint->path->probe_delay;
+	uint64_t probe = window_probe_delay(endpoint->path);
 
 	if (requester->has_progressed)
 		requester->silence = requester->probes = 0;
@@ -109,6 +109,7 @@ void recovery_on_gap(struct endpoint *endpoint)
 	if (requester->went_back || requester->rnr_waiting || !spend_retry(endpoint))
 		return;
 	requester->went_back = true;
+	window_on_gap(endpoint->path);
 	retry(endpoint);
 }
 

@@ -169,6 +169,16 @@ static void choose_path(struct endpoint *endpoint, const struct request *request
 		endpoint_reconnect(endpoint);
 }
 
+/* An unreliable request completes as it leaves, so for those it counts what is yet to be polled. */
+static inline uint32_t unfinished_requests(const struct endpoint *endpoint)
+{
+	const struct qp *qp = &endpoint->qp;
+
+	if (service_is_reliable(endpoint->service))
+		return endpoint->requester.fresh - qp->sends.head;
+	return qp->sends.tail - atomic_load_explicit(&qp->reaping.sends, memory_order_relaxed);
+}
+
 static inline struct burst describe(const struct endpoint *endpoint, const struct request *request,
 				    uint32_t offset)
 {
@@ -179,7 +189,7 @@ static inline struct burst describe(const struct endpoint *endpoint, const struc
 	burst.rkey = request->rkey;
 	burst.total = request->length;
 	burst.srq = request->srq;
-	if (endpoint->requester.fresh - endpoint->qp.sends.head > STREAMING_REQUESTS)
+	if (unfinished_requests(endpoint) > STREAMING_REQUESTS)
 		burst.flags = BURST_STREAMING;
 	return burst;
 }
@@ -280,10 +290,6 @@ static enum step send_datagram(struct endpoint *endpoint, const struct request *
 	if (unlikely(!payload))
 		return fail_in_turn(endpoint, IBV_WC_LOC_PROT_ERR);
 	burst.flags |= BURST_FIRST | last_flags(request);
-	if (endpoint->qp.sends.tail -
-		    atomic_load_explicit(&endpoint->qp.reaping.sends, memory_order_relaxed) >
-	    STREAMING_REQUESTS)
-		burst.flags |= BURST_STREAMING;
 	burst.mtu_shift = 0;
 	burst.length = request->length;
 	burst.dest_qp = request->dest_qp;

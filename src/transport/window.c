@@ -9,6 +9,10 @@ enum {
 	GROWTH_PER_WINDOW = 2
 };
 
+/* Where nothing has been lost lately, silence more likely means that the peer is off the CPU. */
+#define TRUSTING_PROBE_DELAY (2 * MILLISECOND)
+#define WARY_WINDOWS 64
+
 static uint32_t window_of(const struct path *path)
 {
 	return path->window && path->window < path->max_window ? path->window : path->max_window;
@@ -45,10 +49,23 @@ void window_on_progress(struct path *path, uint32_t packets)
 		return;
 	path->window_growth = 0;
 	path->window = window + GROWTH_PER_WINDOW;
+	path->wariness -= path->wariness > 0;
 }
 
 void window_on_loss(struct path *path)
 {
 	path->window = max_u64(window_of(path) / 2, SMALLEST_WINDOW);
 	path->window_growth = 0;
+}
+
+void window_on_gap(struct path *path)
+{
+	path->wariness = WARY_WINDOWS;
+}
+
+uint64_t window_probe_delay(const struct path *path)
+{
+	if (!path->probe_delay || path->wariness)
+		return path->probe_delay;
+	return max_u64(path->probe_delay, TRUSTING_PROBE_DELAY);
 }

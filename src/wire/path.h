@@ -41,6 +41,7 @@ struct path {
 
 	/* Kept by the transport. */
 	uint32_t window, window_growth, in_flight;
+	uint8_t wariness;      /* windows to go until the latest loss is forgotten */
 	bool gave_up;          /* a datagram waited for room in vain, and none has come since */
 	struct list users;     /* the endpoints whose path this is */
 	struct list waiting;   /* those of them with requests to send, in turn order */
