@@ -36,6 +36,11 @@ is_not_turned_away() {
 	wait "${pids[$1]}" || fail "$1 failed"
 }
 
+# How many times the host has sent over UDP and IPv4.
+udp_datagrams() {
+	privileged nstat -asz UdpOutDatagrams | awk '/Udp/ { print $2 }'
+}
+
 # A veth passes a batch of packets on in one piece. This makes it a wire, which carries each alone.
 send_packets_singly() {
 	privileged ip link set eth0 gso_max_segs 1

@@ -38,8 +38,10 @@ int main(int count, char **arguments)
 	peer_meet(&peer);
 	if (count == 2)
 		return pause();
-	require(write_once() == IBV_WC_SUCCESS);
-	dprintf(STDOUT_FILENO, "writing to QP %#x\n", peer.other.qp);
+	status = write_once();
+	if (status)
+		errx(1, "the first WRITE: %s", ibv_wc_status_str(status));
+	dprintf(STDOUT_FILENO, "writing\n");
 	do {
 		began = clock_now();
 		status = write_once();

@@ -1,6 +1,7 @@
 #include "network/peer.h"
 
 #include <netdb.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -46,16 +47,25 @@ void peer_meet(const struct peer *peer)
 	swap(peer, "", &(char){ 0 }, 1);
 }
 
-static void find_gid(struct peer *peer, const char *address)
+static union ibv_gid gid_of(const char *address)
 {
-	struct addrinfo *own = resolve(address);
+	struct addrinfo *found = resolve(address);
 	union ibv_gid gid;
 
-	gid_from_address(&peer->own.gid, own->ai_addr);
-	freeaddrinfo(own);
+	gid_from_address(&gid, found->ai_addr);
+	freeaddrinfo(found);
+	return gid;
+}
+
+static void find_gid(struct peer *peer, const char *address)
+{
+	const char *announced = getenv("PEER_ANNOUNCES");
+	union ibv_gid own = gid_of(address), gid;
+
+	peer->own.gid = announced ? gid_of(announced) : own;
 	for (peer->gid_index = 0;; peer->gid_index++) {
 		require(ibv_query_gid(peer->context, 1, peer->gid_index, &gid) == 0);
-		if (gid_equal(&gid, &peer->own.gid))
+		if (gid_equal(&gid, &own))
 			return;
 	}
 }
@@ -127,16 +137,26 @@ static void make_ready(struct peer *peer)
 		require(peer->ah = ibv_create_ah(peer->qp->pd, &attr.ah_attr));
 }
 
+struct ibv_context *peer_open_device(void)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+
+	require(devices && devices[0]);
+
+	struct ibv_context *context = ibv_open_device(devices[0]);
+
+	ibv_free_device_list(devices);
+	require(context);
+	return context;
+}
+
 void peer_connect(struct peer *peer, enum ibv_qp_type type, const char *address, const char *server,
 		  void *memory, size_t size)
 {
-	struct ibv_device **devices = ibv_get_device_list(NULL);
 	struct ibv_port_attr port;
 
-	require(devices && devices[0]);
-	*peer = (struct peer){ .context = ibv_open_device(devices[0]) };
-	ibv_free_device_list(devices);
-	require(peer->context && ibv_query_port(peer->context, 1, &port) == 0);
+	*peer = (struct peer){ .context = peer_open_device() };
+	require(ibv_query_port(peer->context, 1, &port) == 0);
 	find_gid(peer, address);
 	create_qp(peer, type, memory, size);
 	peer->own.address = (uintptr_t)memory;

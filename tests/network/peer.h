@@ -34,9 +34,12 @@ struct peer {
 	enum ibv_mtu mtu;
 };
 
+struct ibv_context *peer_open_device(void);
+
 /*
  * Uses the GID of `address`, and meets the other end at `server`, or waits for it if that is NULL.
- * The QP is then ready to send. Exits on any failure.
+ * The QP is then ready to send. Exits on any failure. If PEER_ANNOUNCES is set in the
+ * environment, the other end is told that address instead.
  */
 void peer_connect(struct peer *peer, enum ibv_qp_type type, const char *address, const char *server,
 		  void *memory, size_t size);
