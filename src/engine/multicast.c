@@ -20,6 +20,7 @@ struct attachment {
 	struct table_node node;
 	struct multicast_member member;
 	uint16_t lid;
+	int membership; /* the socket that keeps this host in the IP group, or -1 */
 };
 
 /* The path to one group. */
@@ -70,6 +71,27 @@ static uint16_t effective_lid(const struct qp *qp, uint16_t lid)
 	return port_is_ethernet(&qp->object.device->port) ? 0 : lid;
 }
 
+/* Other hosts know a group only by an IP address. */
+static int join_on_network(struct engine *engine, struct attachment *attachment)
+{
+	const union ibv_gid *group = &attachment->member.group;
+
+	attachment->membership = -1;
+	if (!engine->network.is_open)
+		return 0;
+	attachment->membership = udp_link_join(&engine->network.link, group);
+	if (attachment->membership < 0)
+		return refuse(errno, "cannot join the group %s on %s: %s", gid_format(group).text,
+			      settings()->network, strerror(errno));
+	return 0;
+}
+
+static void free_attachment(struct attachment *attachment)
+{
+	close_descriptor(&attachment->membership);
+	free(attachment);
+}
+
 int multicast_attach(struct qp *qp, const union ibv_gid *group, uint16_t lid)
 {
 	struct engine *engine = engine_of(&qp->object);
@@ -90,10 +112,12 @@ int multicast_attach(struct qp *qp, const union ibv_gid *group, uint16_t lid)
 	added->member.group = *group;
 	added->member.qp = qp->number;
 	added->lid = lid;
-	error = control_ask(&engine->service, MULTICAST_ATTACH, &added->member,
-			    sizeof(added->member), NULL, 0);
+	error = join_on_network(engine, added);
+	if (!error)
+		error = control_ask(&engine->service, MULTICAST_ATTACH, &added->member,
+				    sizeof(added->member), NULL, 0);
 	if (error) {
-		free(added);
+		free_attachment(added);
 		return error;
 	}
 	table_insert(&engine->multicast.attachments, &added->node, qp->number);
@@ -109,7 +133,7 @@ static void detach(struct qp *qp, struct attachment *attachment)
 	qp->object.users--;
 	control_ask(&engine->service, MULTICAST_DETACH, &attachment->member,
 		    sizeof(attachment->member), NULL, 0);
-	free(attachment);
+	free_attachment(attachment);
 }
 
 int multicast_detach(struct qp *qp, const union ibv_gid *group, uint16_t lid)
@@ -148,6 +172,36 @@ static bool send_copy(struct fan *fan, const struct route *route, const struct b
 	return path->gave_up;
 }
 
+/* A datagram that finds the socket full is lost, as it would be at a switch. */
+static void send_to_network(struct engine *engine, const struct route *route,
+			    const struct burst *burst, const void *payload)
+{
+	if (!engine->network.is_open || gid_is_ipv4(&route->sgid) != gid_is_ipv4(&route->dgid))
+		return;
+
+	struct path *path = udp_link_path(&engine->network.link, route, MULTICAST_QP);
+
+	if (path)
+		path->ops->send(path, route, burst, payload);
+}
+
+static bool arrive_from_network(struct sink *sink, const struct burst *burst, const void *payload,
+				const struct route *origin)
+{
+	struct engine *engine = container_of(sink, struct engine, multicast.sink);
+	struct sink *transport = &engine->transport.sink;
+	struct burst copy = *burst;
+
+	table_for_each(node, &engine->multicast.attachments) {
+		const struct attachment *attachment = container_of(node, struct attachment, node);
+
+		copy.dest_qp = attachment->member.qp;
+		if (gid_equal(&attachment->member.group, &origin->dgid))
+			transport->arrive(transport, &copy, payload, origin);
+	}
+	return true;
+}
+
 static bool fan_out(struct path *path, const struct route *route, const struct burst *burst,
 		    const void *payload)
 {
@@ -166,6 +220,7 @@ static bool fan_out(struct path *path, const struct route *route, const struct b
 		return false;
 	}
 	fan->next = 0;
+	send_to_network(fan->engine, route, burst, payload);
 	return true;
 }
 
@@ -309,7 +364,14 @@ void multicast_init(struct engine *engine)
 {
 	engine->multicast.user =
 		(struct control_user){ .family = FAMILY_MULTICAST, .restate = restate };
+	engine->multicast.sink.arrive = arrive_from_network;
 	control_add_user(&engine->service, &engine->multicast.user);
+}
+
+void multicast_drop(struct engine *engine)
+{
+	table_for_each(node, &engine->multicast.attachments)
+		close_descriptor(&container_of(node, struct attachment, node)->membership);
 }
 
 void multicast_finish(struct engine *engine)

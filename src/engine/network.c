@@ -6,6 +6,8 @@
 
 /* Even under a flood, a caller that wants to catch up must get its turn back. */
 #define MOST_BATCHES_AT_ONCE 4096
+/* A poll that makes a system call takes about as long as this many that do not. */
+#define POLL_COST 8
 /* How long a program that was found watching its memory is taken to be doing so. */
 #define MEMORY_WATCH (100 * MILLISECOND)
 
@@ -166,6 +168,8 @@ int network_open(struct engine *engine)
 				     .changes = { -1, on_change } };
 	if (udp_link_open(&network->link, &options, &engine->transport.sink, engine->epoll))
 		return refuse(ENOMEM, "out of memory for the network");
+	network->poll_cost = POLL_COST;
+	network->link.group_sink = &engine->multicast.sink;
 
 	int error = watch_interface(engine);
 
@@ -194,7 +198,19 @@ void network_close(struct engine *engine)
 
 void network_drop(struct engine *engine)
 {
+	multicast_drop(engine);
 	close_all(&engine->network, -1);
+}
+
+/* The engine judges how busy it is by one count, for both links. */
+static void count_traffic(struct engine *engine)
+{
+	struct network *network = &engine->network;
+	uint32_t packets =
+		network->link.counters.packets_sent + network->link.counters.packets_received;
+
+	engine->rings.traffic += packets - network->packets;
+	network->packets = packets;
 }
 
 bool network_poll(struct engine *engine)
@@ -212,6 +228,7 @@ bool network_poll(struct engine *engine)
 		transport_flush(&engine->transport);
 		more = udp_link_drain(link);
 	}
+	count_traffic(engine);
 	return found;
 }
 
@@ -231,18 +248,15 @@ bool network_settle(struct engine *engine)
 	return is_asleep && link->has_backlog && !link->is_waiting;
 }
 
-bool network_look(struct engine *engine)
+void network_look(struct engine *engine)
 {
 	struct network *network = &engine->network;
-	uint64_t packets =
-		network->link.counters.packets_sent + network->link.counters.packets_received;
-	bool is_active = packets != network->packets_seen;
 
-	network->packets_seen = packets;
 	/* Asleep, the thread is roused by each packet, and no packet can wait for its tick. */
-	if (is_active && engine_thread_state(engine) == THREAD_ASLEEP)
+	if (network->packets_looked_at != network->packets &&
+	    engine_thread_state(engine) == THREAD_ASLEEP)
 		engine_kick(engine);
-	return is_active;
+	network->packets_looked_at = network->packets;
 }
 
 void network_sleep(struct engine *engine)

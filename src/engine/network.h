@@ -11,6 +11,7 @@ struct engine;
 
 struct network {
 	bool is_open;
+	uint32_t poll_cost; /* what it adds to a poll, in polls of the rings; 0 while closed */
 	struct udp_link link;
 	struct control_user user;
 	uint32_t steered; /* how many of the board's blocks the service has been told of */
@@ -18,8 +19,8 @@ struct network {
 	/* The link's socket. It wakes the thread only when armed, and then only once. */
 	struct watch arrivals;
 	bool is_armed;
-	uint64_t stays_armed_until; /* even while the program polls */
-	uint64_t packets_seen;      /* by the latest look */
+	uint64_t stays_armed_until;          /* even while the program polls */
+	uint32_t packets, packets_looked_at; /* sent and received; they wrap */
 
 	struct watch changes; /* netlink */
 };
@@ -39,8 +40,8 @@ bool network_poll(struct engine *engine);
 void network_drain(struct engine *engine);
 /* Before an unlock: sends what cannot wait. Returns whether a sleeping thread must wake. */
 bool network_settle(struct engine *engine);
-/* For a poller's look around. Returns whether any packet has come or gone since the last. */
-bool network_look(struct engine *engine);
+/* Part of a poller's look around. */
+void network_look(struct engine *engine);
 
 /* The thread's part: before it sleeps, before it ticks, and after a tick in which nobody polled. */
 void network_sleep(struct engine *engine);

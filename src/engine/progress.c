@@ -174,8 +174,9 @@ static __attribute__((noinline)) void look_around(struct engine *engine)
 	uint64_t now = note_polling(engine);
 	bool is_crowded = atomic_load_explicit(&engine->is_crowded, memory_order_relaxed);
 
-	if ((engine->network.is_open && network_look(engine)) ||
-	    engine->last_traffic != engine->rings.traffic) {
+	if (unlikely(engine->network.is_open))
+		network_look(engine);
+	if (engine->last_traffic != engine->rings.traffic) {
 		engine->last_traffic = engine->rings.traffic;
 		engine->last_burst_at = now;
 	}
@@ -218,7 +219,8 @@ bool engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted)
 	transport->goal_count = wanted;
 	engine_progress(engine);
 	transport->goal = NULL;
-	engine->is_look_due = count_poll(engine, 1 + (engine->rings.traffic - traffic));
+	engine->is_look_due = count_poll(engine, 1 + engine->network.poll_cost +
+							 (engine->rings.traffic - traffic));
 	return true;
 }
 

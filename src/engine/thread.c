@@ -20,13 +20,15 @@
 #define CORE_WANTED (500 * MICROSECOND)
 /* Less than this during a sleep is a program that polls for one completion and then stops. */
 #define POLLERS_TRAFFIC 8
+#define SHORT_SLEEPS 32
 #define DESCRIPTOR_CHECK (200 * MICROSECOND)
 
 struct thread {
 	struct engine *engine;
 	uint64_t spin;
 	uint64_t woke_at;
-	bool found_pollers; /* they carried a run of traffic while it slept */
+	uint32_t short_sleeps; /* in a row */
+	bool found_pollers;    /* they carried a run of traffic while it slept */
 };
 
 static void set_state(struct engine *engine, enum thread_state state)
@@ -88,7 +90,8 @@ static void resume(struct thread *thread, bool is_ready)
 static void tick(struct thread *thread)
 {
 	struct engine *engine = thread->engine;
-	uint64_t period = FIRST_TICK;
+	/* A peer on another host cannot nudge us, so only a tick finds its packets unread. */
+	uint64_t period = FIRST_TICK, slowest = engine->network.is_open ? FIRST_TICK : SLOWEST_TICK;
 	uint32_t polls;
 	bool is_ready, was_woken;
 
@@ -99,7 +102,7 @@ static void tick(struct thread *thread)
 	do {
 		polls = atomic_load_explicit(&engine->polls, memory_order_relaxed);
 		was_woken = wait_for(engine, period, &is_ready);
-		period = min_u64(period + FIRST_TICK / 4, SLOWEST_TICK);
+		period = min_u64(period + FIRST_TICK / 4, slowest);
 	} while (!was_woken &&
 		 polls != atomic_load_explicit(&engine->polls, memory_order_relaxed) &&
 		 atomic_load_explicit(&engine->thread_state, memory_order_relaxed) ==
@@ -149,6 +152,20 @@ static bool serve(struct thread *thread)
 	return false;
 }
 
+/*
+ * A spin grows only when it finds work, and across a network even the next request of a run comes
+ * later than the shortest spin ends. So after many sleeps that a long spin would have saved, try
+ * one.
+ */
+static void note_sleep(struct thread *thread, uint64_t length)
+{
+	thread->short_sleeps = length < LONGEST_SPIN ? thread->short_sleeps + 1 : 0;
+	if (thread->short_sleeps < SHORT_SLEEPS)
+		return;
+	thread->short_sleeps = 0;
+	thread->spin = LONGEST_SPIN;
+}
+
 static void sleep_unless_needed(struct thread *thread)
 {
 	struct engine *engine = thread->engine;
@@ -178,6 +195,8 @@ static void sleep_unless_needed(struct thread *thread)
 	wait_for(engine, deadline == NEVER ? NEVER : deadline - min_u64(deadline, now), &is_ready);
 	resume(thread, is_ready);
 	thread->found_pollers = engine->rings.traffic - traffic >= POLLERS_TRAFFIC;
+	if (engine->network.is_open)
+		note_sleep(thread, thread->woke_at - now);
 }
 
 /* With a short time slice, the kernel lets this thread preempt a program that is spinning. */

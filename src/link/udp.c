@@ -55,7 +55,8 @@ static void path_free(struct udp_path *path)
 static void free_an_unused_path(struct udp_link *link)
 {
 	list_for_each(struct udp_path, path, &link->by_age, by_age) {
-		if (list_is_empty(&path->path.users) && !path->batch_count && !path->has_ack) {
+		if (list_is_empty(&path->path.users) && !list_is_linked(&path->path.busy) &&
+		    !path->batch_count && !path->has_ack) {
 			link->sink->lost(link->sink, &path->path);
 			path_free(path);
 			return;
@@ -126,14 +127,21 @@ static void fit_window(struct udp_link *link, unsigned buffer)
 void udp_link_set_socket(struct udp_link *link, int socket)
 {
 	link->socket = socket;
-	if (socket >= 0)
-		fit_window(link, udp_socket_size_buffer(socket, link->options.socket_buffer));
+	if (socket < 0)
+		return;
+	fit_window(link, udp_socket_size_buffer(socket, link->options.socket_buffer));
+	if (link->hears_multicast)
+		udp_socket_hear_multicast(socket, true);
 }
 
 int udp_link_open(struct udp_link *link, const struct udp_options *options, struct sink *sink,
 		  int epoll)
 {
-	*link = (struct udp_link){ *options, sink, epoll, .socket = -1,
+	*link = (struct udp_link){ .options = *options,
+				   .sink = sink,
+				   .group_sink = sink,
+				   .epoll = epoll,
+				   .socket = -1,
 				   .inbox = udp_inbox_create() };
 	list_init(&link->by_age);
 	list_init(&link->unsent);

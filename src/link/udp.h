@@ -34,6 +34,8 @@ struct udp_timing {
 struct udp_link {
 	struct udp_options options;
 	struct sink *sink;
+	struct sink *group_sink; /* for multicast; only its `arrive` is called */
+	bool hears_multicast;
 	int epoll;  /* where a path waits when its socket is full */
 	int socket; /* receives; the owner's, or -1 */
 	uint32_t max_window;
@@ -71,6 +73,12 @@ void udp_link_set_socket(struct udp_link *link, int socket);
 
 /* The path to the process that has `dest_qp`, or NULL without memory. It may free an unused one. */
 struct path *udp_link_path(struct udp_link *link, const struct route *route, uint32_t dest_qp);
+
+/*
+ * Makes the link hear an IP multicast group. Returns a socket whose closing leaves the group, or -1
+ * with errno set.
+ */
+int udp_link_join(struct udp_link *link, const union ibv_gid *group);
 
 /* Gives the sink one batch of arrivals, or as many as it takes. Returns whether to ask again. */
 bool udp_link_drain(struct udp_link *link);

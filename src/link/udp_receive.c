@@ -159,7 +159,11 @@ static bool deliver_next(struct udp_link *link)
 	link->short_writes += burst->operation == BURST_WRITE &&
 			      (burst->flags & (BURST_FIRST | BURST_LAST | BURST_IMMEDIATE)) ==
 				      (BURST_FIRST | BURST_LAST);
-	return link->sink->arrive(link->sink, burst, packet.payload, &inbox->origin);
+
+	struct sink *sink =
+		unlikely(burst->dest_qp == MULTICAST_QP) ? link->group_sink : link->sink;
+
+	return sink->arrive(sink, burst, packet.payload, &inbox->origin);
 }
 
 static bool refill(struct udp_link *link)

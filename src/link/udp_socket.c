@@ -27,6 +27,24 @@ void udp_socket_hear_multicast(int socket, bool hears)
 	set_option(socket, IPPROTO_IPV6, IPV6_MULTICAST_ALL, hears);
 }
 
+/* The receiving socket outlives this process, so another one holds the membership. */
+int udp_link_join(struct udp_link *link, const union ibv_gid *group)
+{
+	union socket_address address = gid_to_address(group, 0, 0);
+	struct group_req request = { .gr_interface = link->options.interface };
+	int socket = open_on_interface(address.any.sa_family, link->options.interface);
+
+	memcpy(&request.gr_group, &address, sizeof(address));
+	if (socket >= 0 && setsockopt(socket, gid_is_ipv4(group) ? IPPROTO_IP : IPPROTO_IPV6,
+				      MCAST_JOIN_GROUP, &request, sizeof(request)))
+		close_descriptor(&socket);
+	if (socket >= 0) {
+		link->hears_multicast = true;
+		udp_socket_hear_multicast(link->socket, true);
+	}
+	return socket;
+}
+
 static void ask_for_headers(int socket, int family)
 {
 	set_option(socket, IPPROTO_IP, IP_RECVTOS, 1);

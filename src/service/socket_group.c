@@ -6,6 +6,7 @@
 
 #include "link/udp.h"
 #include "util/local.h"
+#include "wire/frame.h"
 #include "wire/packet.h"
 
 static int attach_filter(const struct socket_group *group)
@@ -33,6 +34,27 @@ static int attach_filter(const struct socket_group *group)
 	return 0;
 }
 
+/*
+ * When just one socket hears an IPv4 group, recent kernels treat its packets as unicast, and steer
+ * them. So seat 0 hears every group too, and discards what it gets before anyone is woken.
+ */
+static int discard_multicast(int socket)
+{
+	/* This kind of filter sees the UDP header too. */
+	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, UDP_HEADER_BYTES + BTH_DEST_QP_OFFSET),
+		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, QP_NUMBER_MASK),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, MULTICAST_QP, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, 0),
+		BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+	};
+	struct sock_fprog program = { ARRAY_SIZE(code), code };
+
+	udp_socket_hear_multicast(socket, true);
+	return setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof(program)) ? errno
+											   : 0;
+}
+
 static int add_seat(struct socket_group *group)
 {
 	if (group->seat_count == GROUP_MAX_SEATS)
@@ -58,6 +80,8 @@ int group_open(struct socket_group *group, unsigned interface, unsigned block_sh
 		error = add_seat(group);
 	if (!error)
 		error = attach_filter(group);
+	if (!error)
+		error = discard_multicast(group->seats[0].socket);
 	if (error)
 		group_close(group);
 	group->seats[0].is_taken = !error;

@@ -47,7 +47,7 @@ void peer_meet(const struct peer *peer)
 	swap(peer, "", &(char){ 0 }, 1);
 }
 
-static union ibv_gid gid_of(const char *address)
+union ibv_gid peer_gid_of(const char *address)
 {
 	struct addrinfo *found = resolve(address);
 	union ibv_gid gid;
@@ -60,9 +60,9 @@ static union ibv_gid gid_of(const char *address)
 static void find_gid(struct peer *peer, const char *address)
 {
 	const char *announced = getenv("PEER_ANNOUNCES");
-	union ibv_gid own = gid_of(address), gid;
+	union ibv_gid own = peer_gid_of(address), gid;
 
-	peer->own.gid = announced ? gid_of(announced) : own;
+	peer->own.gid = announced ? peer_gid_of(announced) : own;
 	for (peer->gid_index = 0;; peer->gid_index++) {
 		require(ibv_query_gid(peer->context, 1, peer->gid_index, &gid) == 0);
 		if (gid_equal(&gid, &own))

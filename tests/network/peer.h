@@ -35,6 +35,7 @@ struct peer {
 };
 
 struct ibv_context *peer_open_device(void);
+union ibv_gid peer_gid_of(const char *address);
 
 /*
  * Uses the GID of `address`, and meets the other end at `server`, or waits for it if that is NULL.

@@ -37,6 +37,13 @@ udaddy_crosses() {
 	expect client 'return status 0'
 }
 
+multicast_reaches_both_hosts() {
+	on 2 start server anyverbs run network_group "$1" "${2}2"
+	on 2 await_port 18600
+	run client anyverbs run network_group "$1" "${2}1" host2
+	finish server
+}
+
 for prefix in 10.77.0. fd77::; do
 	check exercise rc 1000 $prefix
 	check exercise uc 50 $prefix
@@ -53,3 +60,5 @@ check perftest_crosses ib_send_bw -c XRC
 check rping_crosses 10.77.0.2
 check rping_crosses fd77::2
 check udaddy_crosses
+check multicast_reaches_both_hosts ff0e::123 fd77::
+check multicast_reaches_both_hosts 239.1.2.3 10.77.0.
