@@ -9,3 +9,7 @@ get_filename_component(anyverbs_PREFIX "${CMAKE_CURRENT_LIST_DIR}/../../.." REAL
 add_executable(anyverbs::anyverbs IMPORTED)
 set_target_properties(anyverbs::anyverbs PROPERTIES
   IMPORTED_LOCATION "${anyverbs_PREFIX}/bin/anyverbs")
+
+# Linking with this finds <infiniband/verbs_ext.h>.
+add_library(anyverbs::headers INTERFACE IMPORTED)
+target_include_directories(anyverbs::headers INTERFACE "${anyverbs_PREFIX}/include")

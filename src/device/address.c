@@ -59,6 +59,14 @@ int route_from_attr(struct device *device, const struct ibv_ah_attr *attr, struc
 	return 0;
 }
 
+bool route_is_on_this_host(const struct port *port, const struct route *route)
+{
+	const union ibv_gid *gid = &route->dgid;
+
+	return !port_uses_ip(port) || gid_equal(gid, &route->sgid) ||
+	       port_find_gid(port, gid) >= 0 || (gid_is_ipv4(gid) && gid->raw[12] == 127);
+}
+
 static int number_peer(struct ah *ah, uint32_t domain)
 {
 	struct device *device = ah->object.device;
@@ -69,13 +77,15 @@ static int number_peer(struct ah *ah, uint32_t domain)
 	return ah->peer ? 0 : refuse(ENOMEM, "out of memory for an address handle");
 }
 
-struct ibv_ah *ah_create(struct pd *pd, const struct ibv_ah_attr *attr)
+struct ibv_ah *ah_create(struct pd *pd, const struct ibv_ah_attr *attr, const struct route *route)
 {
 	struct ah *ah = object_create(pd->object.context, OBJECT_AH, sizeof(*ah));
 
 	if (!ah)
 		return NULL;
-	if (route_from_attr(ah->object.device, attr, &ah->route) || number_peer(ah, pd->domain))
+	ah->attr = *attr;
+	ah->route = *route;
+	if (number_peer(ah, pd->domain))
 		return object_abandon(&ah->object);
 	ah->pd = pd;
 	pd->object.users++;

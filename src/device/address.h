@@ -7,6 +7,7 @@ struct ah {
 	struct object object;
 	struct pd *pd;
 	struct route route;
+	struct ibv_ah_attr attr;
 	struct peer *peer; /* EFA only */
 	struct ibv_ah ibv;
 };
@@ -18,6 +19,8 @@ static inline struct ah *to_ah(struct ibv_ah *ah)
 
 /* Checks an address vector, for a QP or a handle, and works out its packets' addressing. */
 int route_from_attr(struct device *device, const struct ibv_ah_attr *attr, struct route *route);
+bool route_is_on_this_host(const struct port *port, const struct route *route);
 
-struct ibv_ah *ah_create(struct pd *pd, const struct ibv_ah_attr *attr);
+/* `route` is what route_from_attr() made of `attr`. */
+struct ibv_ah *ah_create(struct pd *pd, const struct ibv_ah_attr *attr, const struct route *route);
 void ah_finish(struct object *object);

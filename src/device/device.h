@@ -55,6 +55,9 @@ struct context {
 	struct list link;
 	struct event_queue events;
 	struct list objects[OBJECT_KIND_COUNT];
+	/* What never changes about the port, which may be read without the lock. */
+	uint32_t port_cap_flags;
+	uint8_t link_layer;
 	struct verbs_context verbs;
 };
 

@@ -82,6 +82,7 @@ static void release(struct engine *engine)
 		leases_finish(&engine->leases);
 		rings_finish(&engine->rings);
 	}
+	hops_forget(&engine->hops);
 	transport_finish(&engine->transport);
 	device_finish(&engine->device);
 	if (engine->device.board)
@@ -121,6 +122,7 @@ static int set_up(struct engine *engine)
 		return refuse(errno, "cannot make the device's descriptors: %s", strerror(errno));
 	leases_init(&engine->leases, &engine->rings, model.qp_numbers, model.attr.orig_attr.max_qp);
 	multicast_init(engine);
+	hops_init(engine);
 	error = control_open(&engine->service, &(struct control_options){
 						       .epoll = engine->epoll,
 						       .status_memory = engine->board_descriptor });

@@ -8,6 +8,7 @@
 #include <pthread.h>
 
 #include "control/control.h"
+#include "engine/hops.h"
 #include "engine/multicast.h"
 #include "engine/network.h"
 #include "engine/subnet.h"
@@ -55,6 +56,7 @@ struct engine {
 	struct rings rings;
 	struct transport transport;
 	struct leases leases;
+	struct hops hops;
 	struct multicast multicast;
 	struct control service; /* each module that needs it adds a control_user */
 	struct network network;
@@ -146,6 +148,11 @@ void engine_kick(struct engine *engine);
 
 struct path *engine_find_path(struct transport *transport, const struct route *route,
 			      uint32_t dest_qp);
+
+/* hops.c */
+
+/* Like a card, it first finds the next hop to another host: see hops_find(). */
+struct ibv_ah *engine_create_ah(struct pd *pd, const struct ibv_ah_attr *attr);
 
 /* direct.c */
 

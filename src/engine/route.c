@@ -1,14 +1,6 @@
 /* Which link leads to a QP. Each reason continues "SEND of 8 bytes ...". */
 #include "engine/engine.h"
 
-static bool is_on_this_host(const struct port *port, const struct route *route)
-{
-	const union ibv_gid *gid = &route->dgid;
-
-	return !port_uses_ip(port) || gid_equal(gid, &route->sgid) ||
-	       port_find_gid(port, gid) >= 0 || (gid_is_ipv4(gid) && gid->raw[12] == 127);
-}
-
 static COLD struct path *explain_missing(struct device *device, uint32_t dest_qp)
 {
 	if (errno == ECONNREFUSED || errno == EACCES)
@@ -47,7 +39,7 @@ struct path *engine_find_path(struct transport *transport, const struct route *r
 
 	if (unlikely(dest_qp == MULTICAST_QP) && gid_is_multicast(&route->dgid))
 		return multicast_find_path(engine, &route->dgid);
-	if (!is_on_this_host(&device->port, route))
+	if (!route_is_on_this_host(&device->port, route))
 		return find_other_host(engine, route, dest_qp);
 
 	struct path *path = rings_find_path(&engine->rings, dest_qp);

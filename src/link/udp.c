@@ -97,15 +97,16 @@ static struct udp_path *path_create(struct udp_link *link, const struct udp_path
 
 struct path *udp_link_path(struct udp_link *link, const struct route *route, uint32_t dest_qp)
 {
-	struct udp_path_key key = { route->sgid, route->dgid,
-				    dest_qp >> link->options.block_shift };
+	struct udp_path_key key = { route->sgid, route->dgid, dest_qp >> link->options.block_shift,
+				    route_priority(route) };
 	uint64_t hash = table_hash(&key, sizeof(key));
 	struct udp_path *path;
 
 	for (struct table_node *node = table_find(&link->paths, hash); node;
 	     node = table_find_next(node)) {
 		path = container_of(node, struct udp_path, node);
-		if (path->key.block == key.block && gid_equal(&path->key.dgid, &key.dgid) &&
+		if (path->key.block == key.block && path->key.priority == key.priority &&
+		    gid_equal(&path->key.dgid, &key.dgid) &&
 		    gid_equal(&path->key.sgid, &key.sgid)) {
 			list_remove(&path->by_age);
 			list_append(&link->by_age, &path->by_age);

@@ -35,7 +35,7 @@ struct udp_path {
 	 */
 	struct udp_path_key {
 		union ibv_gid sgid, dgid;
-		uint64_t block;
+		uint32_t block, priority;
 	} key;
 	struct watch socket; /* opened by the first flush; watched only while `is_blocked` */
 	bool is_blocked;

@@ -105,6 +105,7 @@ int udp_path_open_socket(struct udp_path *path)
 	if (socket < 0)
 		return errno;
 	set_option(socket, SOL_SOCKET, SO_SNDBUF, (int)options->socket_buffer);
+	set_option(socket, SOL_SOCKET, SO_PRIORITY, (int)path->key.priority);
 	set_option(socket, SOL_SOCKET, SO_RCVBUF, 0); /* nobody reads it */
 	set_option(socket, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
 	set_option(socket, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO);

@@ -1,4 +1,5 @@
-add_part(service link control util)
+pkg_check_modules(MNL REQUIRED IMPORTED_TARGET GLOBAL libmnl)
+add_part(service link control util PkgConfig::MNL)
 
 # The archive holds main() too; a test that has its own does not pull that in.
 add_executable(anyverbs-service $<TARGET_OBJECTS:service>)

@@ -66,6 +66,19 @@ static inline struct route route_reversed(const struct route *route)
 	return back;
 }
 
+/*
+ * The priority that the kernel gives a packet, and that a VLAN interface maps to its tag's. It is
+ * the SL's low three bits, short of 7, which needs privilege; but an IPv4 TOS overrides that.
+ */
+static inline unsigned route_priority(const struct route *route)
+{
+	static const uint8_t by_tos[] = { 0, 2, 6, 4 };
+
+	if (route->traffic_class && gid_is_ipv4(&route->dgid))
+		return by_tos[route->traffic_class >> 3 & 3];
+	return min_u64(route->sl & 7, 6);
+}
+
 /* The port lies at the same place in both families. */
 union socket_address {
 	struct sockaddr_in6 ipv6;

@@ -11,7 +11,7 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 		return NULL;
 	if (asked)
 		engine_use_path_sl(context_engine(to_context(pd->context)), &address, 0, asked);
-	return verb_leave_with(pd->context, ah_create(to_pd(pd), &address));
+	return verb_leave_with(pd->context, engine_create_ah(to_pd(pd), &address));
 }
 
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)

@@ -8,6 +8,10 @@ static const struct verbs_ext_ops operations = {
 	.post_typed_send = typed_post_send,
 	.alloc_mr = typed_alloc_mr,
 	.map_mr_sg = typed_map_mr_sg,
+	.query_port_max_datagram = port_query_max_datagram,
+	.query_port_ex = port_query_ex,
+	.create_ah_ex = ah_create_ex,
+	.query_ah_ex = ah_query_ex,
 };
 
 void extension_set_operations(struct verbs_context *verbs)

@@ -60,11 +60,3 @@ EXPORT struct ibv_mr *ibv_reg_dmabuf_mr(UNUSED struct ibv_pd *pd, UNUSED uint64_
 	verb_unsupported(__func__, "dma-buf regions");
 	return NULL;
 }
-
-EXPORT int ibv_resolve_eth_l2_from_gid(UNUSED struct ibv_context *context,
-				       UNUSED struct ibv_ah_attr *attr,
-				       UNUSED uint8_t eth_mac[ETHERNET_LL_SIZE],
-				       UNUSED uint16_t *vid)
-{
-	return -verb_unsupported(__func__, "resolving link-layer addresses");
-}

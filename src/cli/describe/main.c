@@ -1,6 +1,7 @@
 /* Describes this process's device for `anyverbs devices`, through the public verbs alone. */
 #include <endian.h>
 #include <err.h>
+#include <infiniband/verbs_ext.h>
 #include <inttypes.h>
 #include <net/if.h>
 #include <stdio.h>
@@ -35,13 +36,14 @@ static void describe_port(struct ibv_context *context, uint8_t number)
 		[IBV_LINK_LAYER_INFINIBAND] = "InfiniBand",
 		[IBV_LINK_LAYER_ETHERNET] = "Ethernet",
 	};
-	struct ibv_port_attr port;
+	struct ibv_port_attr_ex port = { .comp_mask = IBV_QUERY_PORT_EX_ALL };
 
-	if (ibv_query_port(context, number, &port))
+	if (ibv_query_port_ex(context, number, &port))
 		err(EXIT_FAILURE, "cannot query port %u", number);
 	row("port", "%u (%s)", number, ibv_port_state_str(port.state));
 	row("link_layer", "%s", name_in(link_layers, port.link_layer));
 	row("active_mtu", "%u", 128u << port.active_mtu);
+	row("max_datagram_size", "%u", port.max_datagram_size);
 	row("max_msg_sz", "%u", port.max_msg_sz);
 	if (port.lid)
 		row("lid", "%u", port.lid);
