@@ -52,9 +52,11 @@ function(add_abi_library target)
   cmake_parse_arguments(ARG "" "SONAME;MAP;PART" "" ${ARGN})
   configure_file(${ARG_MAP} ${target}.map @ONLY)
   set(map ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
-  add_private_library(${target} ${ARG_SONAME} $<TARGET_OBJECTS:${ARG_PART}>)
+  add_private_library(${target} ${ARG_SONAME} $<TARGET_OBJECTS:${ARG_PART}>
+    ${PROJECT_SOURCE_DIR}/cmake/shared_part.c)
   target_link_libraries(${target} PRIVATE ${ARG_PART})
   target_link_options(${target} PRIVATE
     LINKER:--version-script=${map} LINKER:-Bsymbolic-functions LINKER:-z,nodelete LINKER:--as-needed)
   set_target_properties(${target} PROPERTIES LINK_DEPENDS ${map})
+  set_property(GLOBAL APPEND PROPERTY ANYVERBS_ABI_LIBRARIES ${target})
 endfunction()

@@ -31,21 +31,52 @@ struct launch {
 	int exec_error;
 };
 
-static void find_program(char path[PATH_MAX])
+/* Looks for the service at `relative` from the folder that really holds `file`. */
+static bool find_beside(char path[PATH_MAX], const char *file, const char *relative)
 {
-	static const char anchor;
+	char *real = realpath(file, NULL);
+
+	if (!real)
+		return false;
+	snprintf(path, PATH_MAX, "%.*s/%sanyverbs-service", (int)(strrchr(real, '/') - real), real,
+		 relative);
+	free(real);
+	return access(path, X_OK) == 0;
+}
+
+/* The same, for a file called `name` in any absolute folder that the variable lists. */
+static bool find_along(char path[PATH_MAX], const char *variable, const char *name,
+		       const char *relative)
+{
+	char file[PATH_MAX];
+
+	for (const char *at = secure_getenv(variable); at && *at; at += *at == ':') {
+		int length = (int)strcspn(at, ":");
+
+		snprintf(file, sizeof(file), "%.*s/%s", length, at, name);
+		if (*at == '/' && find_beside(path, file, relative))
+			return true;
+		at += length;
+	}
+	return false;
+}
+
+static bool find_program(char path[PATH_MAX])
+{
+	static const char anchor, from_command[] = "../lib/anyverbs/";
 	struct link_map *object = NULL;
 	Dl_info unused;
 
 	dladdr1(&anchor, &unused, (void **)&object, RTLD_DL_LINKMAP);
 
 	bool in_library = object && object->l_name[0];
-	char *self = realpath(in_library ? object->l_name : "/proc/self/exe", NULL);
 
-	snprintf(path, PATH_MAX, "%.*s/%sanyverbs-service",
-		 self ? (int)(strrchr(self, '/') - self) : 0, self ? self : "",
-		 in_library ? "" : "../lib/anyverbs/");
-	free(self);
+	/* A program with the static libraries may be anywhere, and may run without `anyverbs run`.
+	 */
+	return (in_library ? find_beside(path, object->l_name, "")
+			   : find_beside(path, "/proc/self/exe", from_command)) ||
+	       find_along(path, "LD_LIBRARY_PATH", "libibverbs.so.1", "") ||
+	       find_along(path, "PATH", "anyverbs", from_command);
 }
 
 __attribute__((no_sanitize("address", "thread"))) static int become_service(void *argument)
@@ -101,10 +132,14 @@ int launch_service(const char *program)
 
 	if (!launch)
 		return refuse(ENOMEM, "no memory to start the service");
-	if (program)
+	if (program) {
 		snprintf(launch->path, sizeof(launch->path), "%s", program);
-	else
-		find_program(launch->path);
+	} else if (!find_program(launch->path)) {
+		free(launch);
+		return refuse(ENOENT,
+			      "cannot find anyverbs-service: check the installation, and start a "
+			      "static program with `anyverbs run`, or with anyverbs on its PATH");
+	}
 
 	int error = run_go_between(launch);
 

@@ -82,8 +82,6 @@ int context_attach(struct context *context, struct device *device)
 		context->events.descriptor = inherited;
 	}
 	context->device = device;
-	context->port_cap_flags = device->port.attr.port_cap_flags;
-	context->link_layer = device->port.attr.link_layer;
 	context->verbs.context.async_fd = context->events.descriptor;
 	for (int kind = 0; kind < OBJECT_KIND_COUNT; kind++)
 		list_init(&context->objects[kind]);

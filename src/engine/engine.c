@@ -177,6 +177,8 @@ static int attach(struct context *context)
 
 	int error = context_attach(context, &running->device);
 
+	context->port_cap_flags = running->device.port.attr.port_cap_flags;
+	context->link_layer = running->device.port.attr.link_layer;
 	unlock_or_stop();
 	return error;
 }

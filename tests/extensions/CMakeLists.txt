@@ -2,3 +2,4 @@ add_device_test(ports DEVICES roce ib OPTIONS --max-datagram 1337)
 
 add_test_program(hop fixture)
 add_script_test(router)
+add_script_test(releases)

@@ -1,0 +1,84 @@
+# shellcheck shell=bash
+# Static libraries, and a second build, of another release, that must not mix with this one.
+. "$SOURCE/tests/support/script.sh"
+
+export ANYVERBS_VERBOSE=1
+version=$(anyverbs --version | awk '{print $2}')
+ours=$BUILD/lib/anyverbs
+other=/tmp/other/lib/anyverbs
+
+# The copy also speaks another protocol.
+mkdir source
+cp -r "$SOURCE"/{CMakeLists.txt,cmake,include,man,packaging,src,README.md,LICENSE} source
+sed -i 's/\(ANYVERBS_PROTOCOL\) .*/\1 9999/' source/src/util/version.h.in
+cmake -S source -B other -GNinja -DANYVERBS_VERSION=9.9.9-other -DBUILD_TESTING=OFF \
+	-DANYVERBS_LTO=OFF -DCMAKE_BUILD_TYPE=None >configure.txt
+cmake --build other --target static-libraries anyverbs-service >build.txt
+cc -c "$SOURCE/tests/extensions/linked.c"
+
+link() {
+	cc -o program linked.o "$@" -lisal -Wl,-rpath-link,"$ours" >link.log 2>&1
+}
+
+# link_fails PATTERN LIBRARY...
+link_fails() {
+	! link "${@:2}" || fail "linked with ${*:2}"
+	expect link "$1"
+}
+
+static_parts_of_one_release_work_together() {
+	link "$ours"/static/lib{rdmacm,efa,ibverbs}.a
+	run alone ./program
+	expect alone "^any_roce0 of release $version$"
+	run wrapped anyverbs run --device ib env PATH=/nowhere ./program
+	expect wrapped '^any_ib0 '
+}
+
+static_parts_of_two_releases_do_not_link() {
+	link_fails 'undefined reference to .anyverbs_[a-z_]*_static_9_9_9_other' \
+		"$other/static/librdmacm.a" "$ours"/static/lib{efa,ibverbs}.a
+	link_fails '9_9_9_other' "$other/static/libefa.a" "$ours"/static/lib{rdmacm,ibverbs}.a
+	link_fails '9_9_9_other' -u umad_init "$other/static/libibumad.a" \
+		"$ours"/static/lib{rdmacm,efa,ibverbs}.a
+}
+
+static_and_shared_parts_do_not_link() {
+	link_fails 'undefined reference to .anyverbs_[a-z_]*_static_' \
+		"$ours"/static/lib{rdmacm,efa}.a "$ours/libibverbs.so.1"
+	link_fails needs_shared "$ours/librdmacm.so.1" "$ours"/static/lib{efa,ibverbs}.a
+	link_fails needs_shared "$ours"/static/lib{efa,ibverbs}.a "$ours/librdmacm.so.1"
+	link_fails RDMACM_1.0 -lrdmacm "$ours"/static/lib{efa,ibverbs}.a
+	link_fails EFA_1.0 -lefa "$ours"/static/lib{rdmacm,ibverbs}.a
+}
+
+shared_parts_of_two_releases_do_not_load() {
+	local part
+	link -lrdmacm -lefa -libverbs
+	for part in librdmacm.so.1 libefa.so.1 libibumad.so.3; do
+		refused mixed env LD_LIBRARY_PATH="$ours" \
+			LD_PRELOAD="$ours/libibverbs.so.1 $other/$part" ./program
+		expect mixed 'version .ANYVERBS_PRIVATE_9_9_9_other. not found'
+	done
+}
+
+the_other_build_reports_its_own_version() {
+	link -lrdmacm -lefa -libverbs
+	add-host 2
+	on 2 run program env LD_LIBRARY_PATH=$other ./program
+	expect program 'of release 9.9.9-other$'
+}
+
+a_service_of_another_protocol_is_named() {
+	start holder anyverbs run stdbuf -oL ibv_asyncwatch
+	await_output holder 'async event FD'
+	refused program env LD_LIBRARY_PATH=$other ./program
+	expect program "9.9.9-other \(protocol 9999\), but the running service is from $version "
+	stop holder
+}
+
+check static_parts_of_one_release_work_together
+check static_parts_of_two_releases_do_not_link
+check static_and_shared_parts_do_not_link
+check shared_parts_of_two_releases_do_not_load
+check the_other_build_reports_its_own_version
+check a_service_of_another_protocol_is_named
