@@ -10,13 +10,13 @@ cat >$DAT_OVERRIDE <<-END
 END
 
 dtest_passes() {
-	start server "${metered[@]}" dtest -P "$1" "${@:2}"
+	start server "${metered[@]}" dtest -P "$1" -b 65536 -B 50
 	await_port 15828
-	run client "${metered[@]}" dtest -P "$1" -h host1 "${@:2}"
+	run client "${metered[@]}" dtest -P "$1" -b 65536 -B 50 -h host1
 	finish server
 	expect client PASSED
 	expect server PASSED
-	crossed 1000
+	crossed $((50 * 65536))
 }
 
 dapltest_checks_its_data() {
