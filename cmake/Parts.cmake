@@ -27,11 +27,11 @@ function(add_part name)
   endif()
 endfunction()
 
-# add_private_link(NAME FILE): another name for a file of the private folder.
+# add_private_link(NAME FILE): lets the loader find a library of the private folder as NAME.
 function(add_private_link name file)
-  file(MAKE_DIRECTORY ${ANYVERBS_PRIVATE_DIR})
-  file(CREATE_LINK ${file} ${ANYVERBS_PRIVATE_DIR}/${name} SYMBOLIC)
-  install(FILES ${ANYVERBS_PRIVATE_DIR}/${name} DESTINATION lib/anyverbs)
+  file(MAKE_DIRECTORY ${ANYVERBS_PRIVATE_DIR}/links)
+  file(CREATE_LINK ../${file} ${ANYVERBS_PRIVATE_DIR}/links/${name} SYMBOLIC)
+  install(FILES ${ANYVERBS_PRIVATE_DIR}/links/${name} DESTINATION lib/anyverbs/links)
 endfunction()
 
 # add_private_library(TARGET SONAME SOURCES...): a shared library in the private folder.

@@ -72,9 +72,10 @@ static void preload(const char *folder, const char *library)
 	 */
 	char *link = strchr(folder, ' ') ? text_format("own-%s", library) : NULL;
 
+	if (access(path, R_OK))
+		die("cannot read %s: %m; the command must stay in the bin/ beside that lib/", path);
 	/* Behind the user's own, which may wrap verbs or be a sanitizer's runtime. */
-	if (access(path, R_OK) == 0)
-		list_add("LD_PRELOAD", link ? link : path, BACK);
+	list_add("LD_PRELOAD", link ? link : path, BACK);
 	free(link);
 	free(path);
 }
@@ -82,6 +83,7 @@ static void preload(const char *folder, const char *library)
 void environment_enter(void)
 {
 	const char *folder = environment_private_folder();
+	char *links = text_format("%s/links", folder);
 
 	if (strpbrk(folder, ":;"))
 		die("the dynamic loader cannot use \"%s\", which has a colon or semicolon in its "
@@ -89,7 +91,13 @@ void environment_enter(void)
 		    folder);
 	for (size_t i = 0; i < ARRAY_SIZE(libraries); i++)
 		preload(folder, libraries[i]);
-	list_add("LD_LIBRARY_PATH", folder, FRONT);
+	/*
+	 * Not the folder itself: ld searches this path too, and would link a program against a
+	 * mixture of our libraries and the system's. dlopen() finds a preloaded library by its
+	 * SONAME.
+	 */
+	list_add("LD_LIBRARY_PATH", links, FRONT);
+	free(links);
 	/* AddressSanitizer aborts if any library is loaded before it. */
 	list_add("ASAN_OPTIONS", "verify_asan_link_order=0", FRONT);
 }

@@ -2,6 +2,8 @@ include(${PROJECT_SOURCE_DIR}/cmake/StandIn.cmake)
 
 add_stand_in(hns)
 add_stand_in(mlx5)
+# Few programs want these names, so they are found on demand rather than preloaded.
+add_private_link(libhns.so.1 libhns.so.1)
 add_private_link(libmlx5.so libmlx5.so.1)
 
 add_private_library(view libanyverbs-view.so view.c wrappers.c)

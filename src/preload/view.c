@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <net/if.h>
 #include <pthread.h>
@@ -35,15 +36,15 @@ static bool read_line(const char *path, char *line, size_t room)
 static void find_root(void)
 {
 	char device[64] = "";
-	const char *name;
+	char *library;
 	Dl_info self;
 
 	if (!read_line(SYSFS_DEVICE_NAME, device, sizeof(device)) || !dladdr(root, &self))
 		return;
-	name = strrchr(self.dli_fname, '/');
-	if (name)
-		snprintf(root, sizeof(root), "%.*s/view/%s", (int)(name - self.dli_fname),
-			 self.dli_fname, device);
+	library = canonicalize_file_name(self.dli_fname);
+	if (library)
+		snprintf(root, sizeof(root), "%s/view/%s", dirname(library), device);
+	free(library);
 }
 
 /* If `path` leads through device/net/INTERFACE, returns it from INTERFACE on. */

@@ -37,7 +37,7 @@ the_users_own_variables_are_kept_and_nesting_adds_nothing() {
 	local own=(env LD_PRELOAD=libm.so.6 LD_LIBRARY_PATH=/opt/lib ASAN_OPTIONS=detect_leaks=0)
 	run once "${own[@]}" anyverbs run "${print[@]}"
 	expect once '^libm.so.6'
-	expect once '/lib/anyverbs:/opt/lib$'
+	expect once '/lib/anyverbs/links:/opt/lib$'
 	expect once '^verify_asan_link_order=0:detect_leaks=0$'
 	run twice "${own[@]}" anyverbs run anyverbs run "${print[@]}"
 	cmp once.log twice.log
@@ -60,6 +60,19 @@ devices_describes_every_kind_or_the_chosen_one() {
 	expect_no one any_roce0
 }
 
+a_command_parted_from_its_libraries_says_so() {
+	install -D "$BUILD/bin/anyverbs" alone/bin/anyverbs
+	refused alone alone/bin/anyverbs run true
+	expect alone 'cannot read /tmp/alone/lib/anyverbs/'
+}
+
+# libfabric needs librdmacm, and ours would not link beside the system's libibverbs.
+a_program_can_be_built_under_run() {
+	echo 'int fi_version(), ibv_fork_init(); int main() { return !fi_version() + ibv_fork_init(); }' \
+		>built.c
+	run build anyverbs run sh -c 'cc -o built built.c -libverbs -l:libfabric.so.1 && ./built'
+}
+
 help_lists_commands_and_options() {
 	run help anyverbs --help
 	expect help '^ +run +Run a program'
@@ -77,3 +90,5 @@ check the_users_own_variables_are_kept_and_nesting_adds_nothing
 check env_gives_a_shell_what_run_gives_a_program
 check help_lists_commands_and_options
 check devices_describes_every_kind_or_the_chosen_one
+check a_command_parted_from_its_libraries_says_so
+check a_program_can_be_built_under_run
