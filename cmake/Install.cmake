@@ -29,8 +29,10 @@ install(DIRECTORY docs examples DESTINATION share/doc/anyverbs)
 install(FILES packaging/completion.bash
   DESTINATION share/bash-completion/completions RENAME anyverbs)
 
-configure_file(packaging/anyverbs.pc.in anyverbs.pc @ONLY)
-install(FILES ${PROJECT_BINARY_DIR}/anyverbs.pc DESTINATION lib/pkgconfig)
+foreach(package anyverbs anyverbs-lnet)
+  configure_file(packaging/${package}.pc.in ${package}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${package}.pc DESTINATION lib/pkgconfig)
+endforeach()
 include(CMakePackageConfigHelpers)
 write_basic_package_version_file(anyverbs-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES packaging/anyverbs-config.cmake ${PROJECT_BINARY_DIR}/anyverbs-config-version.cmake

@@ -1,6 +1,8 @@
-# find_package(anyverbs) gives the command as anyverbs::anyverbs:
+# find_package(anyverbs) gives:
 #
-#   add_test(NAME mine COMMAND anyverbs::anyverbs run $<TARGET_FILE:mine>)
+#   anyverbs::anyverbs    the command: add_test(NAME t COMMAND anyverbs::anyverbs run $<TARGET_FILE:t>)
+#   anyverbs::headers     the header <infiniband/verbs_ext.h>, which needs only libibverbs
+#   anyverbs::lnet        the library of <anyverbs/lnet.h>
 if(TARGET anyverbs::anyverbs)
   return()
 endif()
@@ -10,6 +12,10 @@ add_executable(anyverbs::anyverbs IMPORTED)
 set_target_properties(anyverbs::anyverbs PROPERTIES
   IMPORTED_LOCATION "${anyverbs_PREFIX}/bin/anyverbs")
 
-# Linking with this finds <infiniband/verbs_ext.h>.
 add_library(anyverbs::headers INTERFACE IMPORTED)
 target_include_directories(anyverbs::headers INTERFACE "${anyverbs_PREFIX}/include")
+
+add_library(anyverbs::lnet SHARED IMPORTED)
+set_target_properties(anyverbs::lnet PROPERTIES
+  IMPORTED_LOCATION "${anyverbs_PREFIX}/lib/libanyverbs-lnet.so.0"
+  INTERFACE_INCLUDE_DIRECTORIES "${anyverbs_PREFIX}/include")
