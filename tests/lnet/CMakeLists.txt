@@ -22,3 +22,8 @@ add_technique_test(plain "plain MRs")
 add_test_program(stray lnet)
 add_script_test(command)
 add_script_test(hosts)
+
+add_executable(lnet_example ${PROJECT_SOURCE_DIR}/examples/lnet.c)
+target_link_libraries(lnet_example PRIVATE lnet)
+register_test(example 2 ${SANDBOX} unprivileged anyverbs run $<TARGET_FILE:lnet_example>)
+set_tests_properties(lnet/example PROPERTIES PASS_REGULAR_EXPRESSION "^hello, LNet\n$")
