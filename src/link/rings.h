@@ -56,6 +56,9 @@ struct inlet {
 	uint32_t idle_polls;
 	bool took_parked; /* the ACK that the next slot carries has been delivered */
 	bool is_streaming, is_waiting;
+	/* For rings_nudge(): where we stood, and whether that had moved. */
+	uint32_t watched;
+	bool is_lively;
 	struct route route;
 };
 

@@ -80,15 +80,29 @@ void rings_wake(struct rings *rings)
 		tell_producers(rings, 0);
 }
 
+/* A peer that is busy sending will soon poll, and waking its thread would only get in its way. */
+static bool is_sending_to_us(const struct rings *rings, pid_t peer)
+{
+	list_for_each(struct inlet, inlet, &rings->inlets, end.link)
+		if (inlet->is_lively && peer && inlet->end.pid == peer)
+			return true;
+	return false;
+}
+
 void rings_nudge(struct rings *rings)
 {
+	list_for_each(struct inlet, inlet, &rings->inlets, end.link) {
+		inlet->is_lively = inlet->watched != inlet->end.position.slots;
+		inlet->watched = inlet->end.position.slots;
+	}
 	list_for_each(struct outlet, outlet, &rings->outlets, end.link) {
 		struct ring_end *end = &outlet->end;
 
 		if (outlet->consumed.slots != end->position.slots)
 			outlet->consumed = ring_consumed(end->ring);
 
-		bool is_stuck = outlet->is_watched && outlet->watched == outlet->consumed.slots;
+		bool is_stuck = outlet->is_watched && outlet->watched == outlet->consumed.slots &&
+				!is_sending_to_us(rings, end->pid);
 
 		/* One that has set its word was woken when the burst was published. */
 		if (is_stuck && !outlet->is_nudged &&
