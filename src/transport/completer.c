@@ -24,6 +24,20 @@ static void move_on(struct endpoint *endpoint, uint64_t psn)
 	requester_schedule(endpoint);
 }
 
+/* Completes the oldest request, and the local ones behind it, which have run already. */
+static inline void succeed(struct endpoint *endpoint)
+{
+	struct requester *requester = &endpoint->requester;
+	const struct qp *qp = &endpoint->qp;
+
+	complete_send(endpoint, IBV_WC_SUCCESS);
+	while (qp->sends.head != requester->fresh &&
+	       unlikely(opcodes[request_at(qp, qp->sends.head)->opcode].traits & OPCODE_LOCAL)) {
+		requester->next += requester->next == qp->sends.head;
+		complete_send(endpoint, IBV_WC_SUCCESS);
+	}
+}
+
 /* Acknowledges the PSNs before `psn`. Returns false if it stopped at a response that is missing. */
 static bool acknowledge(struct endpoint *endpoint, uint64_t psn)
 {
@@ -38,7 +52,7 @@ static bool acknowledge(struct endpoint *endpoint, uint64_t psn)
 			break;
 		acked = min_u64(end, psn);
 		if (acked == end)
-			complete_send(endpoint, IBV_WC_SUCCESS);
+			succeed(endpoint);
 	}
 	if (acked != endpoint->requester.acked)
 		move_on(endpoint, acked);
@@ -59,9 +73,9 @@ static COLD void take_fatal_nak(struct endpoint *endpoint, uint8_t syndrome)
 			SYNDROME_VALUE] = { IBV_WC_REM_ACCESS_ERR,
 					    "was denied access: check the rkey, the range, and the "
 					    "access flags of the peer's region" },
-		[NAK_REMOTE_OPERATION &
-			SYNDROME_VALUE] = { IBV_WC_REM_OP_ERR, "failed at the peer: check the lkey "
-							       "and range of its receive" },
+		[NAK_REMOTE_OPERATION & SYNDROME_VALUE] = { IBV_WC_REM_OP_ERR,
+							    "failed at the peer: check the lkey "
+							    "and range of its receive" },
 	};
 	unsigned code = syndrome & SYNDROME_VALUE;
 
@@ -150,7 +164,7 @@ static void take_response(struct endpoint *endpoint, const struct burst *burst, 
 	    psn <= requester->next_psn && requester->reads)
 		requester->reads--;
 	if (ends)
-		complete_send(endpoint, IBV_WC_SUCCESS);
+		succeed(endpoint);
 	move_on(endpoint, psn);
 }
 

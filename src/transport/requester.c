@@ -6,6 +6,8 @@ enum {
 	MAX_PSNS_IN_FLIGHT = 1 << 23,
 	/* With this many requests unfinished, the program is after throughput. */
 	STREAMING_REQUESTS = 8,
+	/* An invalidation searches no more requests than this for a use of its key. */
+	MAX_OVERTAKEN = 64,
 };
 
 static const struct {
@@ -122,14 +124,45 @@ static bool change_keys(struct endpoint *endpoint, const struct request *request
 	return true;
 }
 
-/* A request that changes keys waits for all before it, which might need the old ones to retry. */
+/* Whether a request that has not completed might need the key, to retry or for its response. */
+static bool is_key_needed(const struct endpoint *endpoint, uint32_t key)
+{
+	const struct qp *qp = &endpoint->qp;
+
+	if (endpoint->requester.next - qp->sends.head > MAX_OVERTAKEN)
+		return true;
+	for (uint32_t index = qp->sends.head; index != endpoint->requester.next; index++) {
+		const struct request *request = request_at(qp, index);
+
+		for (unsigned i = 0; i < request->sge_count; i++)
+			if (request->sges[i].lkey == key)
+				return true;
+	}
+	return false;
+}
+
+/* Waiting for acknowledgements would empty the pipe once for each fast-registered transfer. */
+static bool may_run_ahead(const struct endpoint *endpoint, const struct request *request)
+{
+	if (request->flags & IBV_SEND_FENCE)
+		return false;
+	return request->opcode == OPCODE_REGISTER || (request->opcode == IBV_WR_LOCAL_INV &&
+						      !is_key_needed(endpoint, request->immediate));
+}
+
+/* One that runs while earlier requests are in flight takes no PSN, and completes after them. */
 static enum step run_locally(struct endpoint *endpoint, const struct request *request)
 {
-	if (endpoint->qp.sends.head != endpoint->requester.next)
+	bool is_first = endpoint->qp.sends.head == endpoint->requester.next;
+
+	if (!is_first && !may_run_ahead(endpoint, request))
 		return STEP_IDLE;
 	if (!change_keys(endpoint, request))
 		return fail_in_turn(endpoint, IBV_WC_MW_BIND_ERR);
-	endpoint_complete_directly(endpoint);
+	if (is_first)
+		endpoint_complete_directly(endpoint);
+	else
+		endpoint->requester.next = ++endpoint->requester.fresh;
 	return what_follows(endpoint);
 }
 
@@ -351,6 +384,9 @@ enum step requester_step(struct endpoint *endpoint)
 		request->psn = requester->fresh_psn;
 		requester->fresh_psn = request_end_psn(qp, request);
 		requester->fresh++;
+	} else if (unlikely(traits & OPCODE_LOCAL)) {
+		requester->next++; /* it ran before the requester went back */
+		return what_follows(endpoint);
 	}
 
 	uint32_t offset = (requester->next_psn - request->psn) << qp->mtu_shift;

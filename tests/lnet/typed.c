@@ -400,7 +400,7 @@ TEST(a_stale_key_is_refused_at_once_and_writes_nothing)
 	}
 }
 
-TEST(a_register_request_waits_its_turn_in_the_queue)
+TEST(a_queued_register_request_fails_if_its_region_is_remapped_or_freed)
 {
 	struct side *a = SIDE(), *b = SIDE(), *c = SIDE(), *d = SIDE();
 
@@ -412,6 +412,7 @@ TEST(a_register_request_waits_its_turn_in_the_queue)
 	struct ibv_reg_wr first = register_request(remapped, 0),
 			  second = register_request(freed, 0);
 
+	first.wr.send_flags = second.wr.send_flags = IBV_SEND_SIGNALED | IBV_SEND_FENCE;
 	post_typed(a, &(struct ibv_typed_wr){ .next = &first.wr, .opcode = IBV_WR_SEND });
 	post_typed(c, &(struct ibv_typed_wr){ .next = &second.wr, .opcode = IBV_WR_SEND });
 	expect_no_completion(a);
@@ -518,7 +519,7 @@ int main(void)
 		DEVICE_TEST(a_scattered_region_takes_a_receive_and_an_atomic),
 		DEVICE_TEST(mapping_again_leaves_the_present_key_on_its_pages),
 		DEVICE_TEST(a_stale_key_is_refused_at_once_and_writes_nothing),
-		DEVICE_TEST(a_register_request_waits_its_turn_in_the_queue),
+		DEVICE_TEST(a_queued_register_request_fails_if_its_region_is_remapped_or_freed),
 		DEVICE_TEST(a_valid_region_or_one_of_another_domain_cannot_be_registered),
 		DEVICE_TEST(bad_regions_lists_keys_and_access_are_refused_by_the_call),
 		DEVICE_TEST(a_device_without_the_table_or_with_an_older_one_answers_eopnotsupp),

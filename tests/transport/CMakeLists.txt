@@ -3,3 +3,4 @@ target_link_libraries(simulation PUBLIC transport PkgConfig::CMOCKA)
 
 add_unit_test(delivery simulation)
 add_unit_test(timeouts simulation)
+add_unit_test(registration simulation)
