@@ -1,4 +1,5 @@
 /* bench_control OPERATION: microseconds for one control operation, with the call that undoes it. */
+#include <infiniband/verbs_ext.h>
 #include <string.h>
 
 #include "support.h"
@@ -47,7 +48,7 @@ static void register_mebibyte(void)
 	must_succeed(ibv_dereg_mr(must(ibv_reg_mr(pd, memory, LARGE, IBV_ACCESS_LOCAL_WRITE))));
 }
 
-static void create_qp(void)
+static struct ibv_qp *connected_qp(void)
 {
 	struct ibv_qp_init_attr attr = {
 		.send_cq = cq, .recv_cq = cq, .cap = { 128, 128, 1, 1, 0 }, .qp_type = IBV_QPT_RC
@@ -55,7 +56,46 @@ static void create_qp(void)
 	struct ibv_qp *qp = must(ibv_create_qp(pd, &attr));
 
 	connect_qp(qp, qp->qp_num);
-	must_succeed(ibv_destroy_qp(qp));
+	return qp;
+}
+
+static void create_qp(void)
+{
+	must_succeed(ibv_destroy_qp(connected_qp()));
+}
+
+/* The same MiB as separate pages, in reverse order so that none can be merged. */
+static void register_mebibyte_fast(void)
+{
+	static struct iovec pages[LARGE / 4096];
+	static struct ibv_qp *qp;
+	static struct ibv_mr *mr;
+	const struct ibv_typed_wr *bad;
+	struct ibv_wc wc;
+
+	if (!qp) {
+		qp = connected_qp();
+		mr = must(ibv_alloc_mr(pd, ARRAY_SIZE(pages)));
+		for (size_t i = 0; i < ARRAY_SIZE(pages); i++)
+			pages[i] = (struct iovec){ memory + LARGE - (i + 1) * 4096, 4096 };
+	}
+	must_succeed(ibv_map_mr_sg(mr, pages, ARRAY_SIZE(pages)));
+	ibv_update_fast_reg_key(mr, ibv_inc_rkey(mr->rkey));
+
+	struct ibv_typed_wr invalidate = { .opcode = IBV_WR_LOCAL_INV,
+					   .send_flags = IBV_SEND_SIGNALED,
+					   .invalidate_rkey = mr->rkey };
+	struct ibv_reg_wr enable = {
+		{ .next = &invalidate, .kind = IBV_WR_KIND_REG, .opcode = IBV_WR_REG_MR },
+		mr,
+		mr->rkey,
+		IBV_ACCESS_LOCAL_WRITE,
+	};
+
+	must_succeed(ibv_post_typed_send(qp, &enable.wr, &bad));
+	while (!ibv_poll_cq(cq, 1, &wc))
+		continue;
+	must_succeed(wc.status);
 }
 
 static double time_of(void (*operation)(void))
@@ -81,6 +121,7 @@ int main(int count, char **arguments)
 		{ "ah", create_ah },
 		{ "register-page", register_page },
 		{ "register-mib", register_mebibyte },
+		{ "fast-register-mib", register_mebibyte_fast },
 		{ "qp", create_qp },
 	};
 
@@ -98,5 +139,6 @@ int main(int count, char **arguments)
 		printf("%g\n", time_of(operations[i].run));
 		return 0;
 	}
-	errx(2, "the operations are open, query-port, ah, register-page, register-mib and qp");
+	errx(2, "the operations are open, query-port, ah, register-page, register-mib, "
+		"fast-register-mib and qp");
 }

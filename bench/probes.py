@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
-from places import HERE, Crowd, Guest, Place, ProgramFailed, TwoHosts, finish, start
+from places import HERE, Crowd, Guest, Place, ProgramFailed, TwoHosts, finish, on_core, start
 
 MIB = 1 << 20
 ANYVERBS = ("anyverbs", "run")
@@ -141,6 +141,19 @@ def mpi(operation: str, size: int, over_verbs: bool) -> Probe:
     if over_verbs:
         return on_device(f"mpirun -n 2 {OVER_UCX} -x UCX_TLS=rc_verbs,ud_verbs,self {job}")
     return program(f"mpirun -n 2 --mca pml ob1 --mca btl self,vader {job}")
+
+
+def lnet(size: int, options: str) -> Probe:
+    """anyverbs-lnet selftest, which waits by itself for its server to listen."""
+    unit = natural_unit(size)
+    test = f"selftest 127.0.0.1 --check none -s {size} -n {count_for(size, HERE, unit)} {options}"
+
+    def run() -> float:
+        server = start([*on_core(1), "anyverbs-lnet", "serve", "--once"])
+        output = finish(start([*on_core(0), "anyverbs-lnet", *test.split()]), server)
+        return from_rate(float(re.findall(r"(\d+) RPC/s", output)[-1]), size, unit)
+
+    return Probe(f"anyverbs-lnet {test}", unit, run)
 
 
 def start_up(command: str) -> Probe:

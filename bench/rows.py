@@ -9,6 +9,7 @@ from probes import (
     Probe,
     Unit,
     libfabric,
+    lnet,
     mpi,
     on_device,
     perftest,
@@ -178,6 +179,20 @@ def paths() -> Iterator[Row]:
     yield Row("a look-up that asks the SA", look_up(10000, "--path-cache 0"))
 
 
+def storage() -> Iterator[Row]:
+    for work, size, options, target in (
+        ("PUT", MIB, "--op put", 0.8),
+        ("GET", MIB, "--op get", 0.8),
+        ("PUT in 257 fragments", MIB, "--fragments 257 --offset 1", None),
+        ("PUT", 64 * KIB, "--op put", None),
+    ):
+        name = f"LNet {work}, {size_name(size)}"
+        yield Row(name, lnet(size, options), "`ib_write_bw`", perftest("ib_write_bw", size), target)
+    yield Row("LNet PUT with its ACK, 8 B (target: 1 M/s)", lnet(8, "--op put"))
+    fast, plain = (on_device(f"bench_control {way}register-mib") for way in ("fast-", ""))
+    yield Row("register and invalidate 256 pages", fast, "`ibv_reg_mr`, `ibv_dereg_mr`", plain, 0.5)
+
+
 SECTIONS = {
     "One host": one_host,
     "Two hosts": two_hosts,
@@ -188,4 +203,5 @@ SECTIONS = {
     "Middleware": middleware,
     "Control path": control,
     "Path records": paths,
+    "LNet and fast registration": storage,
 }

@@ -114,7 +114,7 @@ static void carry(struct channel *to, enum happening what, const uint8_t *bytes,
 		world.tamper(&message);
 		item->length = message_encode(item->bytes, &message);
 	}
-	if (world.damage > 0 && random_chance(&world.random, world.damage))
+	if (length && world.damage > 0 && random_chance(&world.random, world.damage))
 		item->bytes[random_below(&world.random, min_u64(length, 148))] ^=
 			1 << random_below(&world.random, 8);
 }
@@ -293,6 +293,8 @@ static bool write_remotely(const struct chain *chain)
 {
 	static uint8_t flat[LNET_MAX_TRANSFER];
 
+	if (!chain->enable)
+		return false;
 	list_for_each(struct mapping, sink, &mappings, link) {
 		if (sink->key != chain->write->key || !sink->is_sink || !sink->is_in_force ||
 		    chain->length > sink->range.length)

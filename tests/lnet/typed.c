@@ -199,7 +199,7 @@ TEST(a_down_cast_gives_only_the_requests_own_kind)
 {
 	struct ibv_atomic_wr wr = { 0 };
 
-	for (uint8_t kind = 0; kind <= IBV_WR_KIND_REG + 1; kind++) {
+	for (int kind = 0; kind <= IBV_WR_KIND_REG + 1; kind++) {
 		wr.wr.kind = kind;
 		assert_ptr_equal(ibv_to_rdma_wr(&wr.wr), kind == IBV_WR_KIND_RDMA ? &wr : NULL);
 		assert_ptr_equal(ibv_to_atomic_wr(&wr.wr), kind == IBV_WR_KIND_ATOMIC ? &wr : NULL);

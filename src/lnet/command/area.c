@@ -88,7 +88,7 @@ static uint32_t visit(struct area *area, uint64_t seed, uint32_t start, uint32_t
 		if (writes) {
 			memcpy(bytes, wanted, part);
 		} else if (memcmp(bytes, wanted, part) != 0) {
-			while (*bytes++ == *wanted++)
+			while (memcmp(bytes++, wanted++, 1) == 0)
 				at++;
 			return at;
 		}
