@@ -44,6 +44,13 @@ corruption_is() {
 	if [ "$1 $2" = 'caught put' ]; then finish server failure; else finish server; fi
 }
 
+the_infiniband_device_serves_too() {
+	local -x ANYVERBS_DEVICE=ib
+	serve --once
+	run client anyverbs-lnet selftest 10.77.0.1 --count 20 --check full
+	finish server
+}
+
 clients_on_one_host_share_a_server() {
 	local name
 	serve --depth 2
@@ -115,6 +122,7 @@ for operation in put get; do
 	check corruption_is caught $operation simple 8191
 	check corruption_is missed $operation simple 5000
 done
+check the_infiniband_device_serves_too
 check clients_on_one_host_share_a_server
 check a_killed_server_fails_a_test_that_has_shown_progress
 check a_server_outlives_a_killed_client

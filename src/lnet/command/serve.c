@@ -16,7 +16,7 @@ struct session {
 	struct list in_server;
 	struct lnet_id client;
 	struct plan plan;
-	struct lnet_buffer *plan_buffer;
+	struct lnet_buffer *plan_buffer; /* while the plan is on its way */
 	struct area *areas;
 	uint64_t transfers, damaged;
 };
@@ -41,8 +41,6 @@ static void end_session(struct server *server, struct session *session)
 	       peer_format(session->client).text, session->transfers, session->damaged);
 	server->has_seen_damage |= session->damaged != 0;
 	list_remove(&session->in_server);
-	if (session->plan_buffer)
-		lnet_buffer_destroy(session->plan_buffer);
 	areas_destroy(session->areas);
 	free(session);
 }
@@ -50,20 +48,25 @@ static void end_session(struct server *server, struct session *session)
 static int fetch_plan(struct server *server, struct lnet_id client)
 {
 	struct session *session = calloc(1, sizeof(*session));
+	struct lnet_request request = { .target = client,
+					.portal = PORTAL_PLAN,
+					.length = sizeof(session->plan),
+					.context = session };
 
 	if (!session)
 		return ENOMEM;
+	request.buffer = lnet_buffer_create(server->node,
+					    &(struct iovec){ &session->plan, request.length }, 1);
+	if (!request.buffer || lnet_get(server->node, &request)) {
+		if (request.buffer)
+			lnet_buffer_destroy(request.buffer);
+		free(session);
+		return ENOMEM;
+	}
 	session->client = client;
+	session->plan_buffer = request.buffer;
 	list_append(&server->sessions, &session->in_server);
-	session->plan_buffer = lnet_buffer_create(
-		server->node, &(struct iovec){ &session->plan, sizeof(session->plan) }, 1);
-	if (!session->plan_buffer)
-		return errno;
-	return lnet_get(server->node, &(struct lnet_request){ .target = client,
-							      .portal = PORTAL_PLAN,
-							      .buffer = session->plan_buffer,
-							      .length = sizeof(session->plan),
-							      .context = session });
+	return 0;
 }
 
 static int follow_plan(struct server *server, struct session *session)
@@ -88,6 +91,17 @@ static int follow_plan(struct server *server, struct session *session)
 		error = lnet_buffer_attach(session->areas[i].buffer, &match);
 	}
 	return error;
+}
+
+static void on_plan(struct server *server, struct session *session, int status)
+{
+	int error = status ? status : follow_plan(server, session);
+
+	lnet_buffer_destroy(session->plan_buffer);
+	session->plan_buffer = NULL;
+	note_send(server->node, session->client, NOTE_READY, (uint64_t)error);
+	if (error)
+		end_session(server, session);
 }
 
 static void on_note(struct server *server, const struct lnet_event *event)
@@ -119,12 +133,12 @@ static void on_event(struct server *server, const struct lnet_event *event)
 
 	if (event->type == LNET_EVENT_DISCONNECT) {
 		session = find_session(server, event->peer);
-		if (session)
+		/* A GET made after the client had left has yet to fail, and will end the session.
+		 */
+		if (session && !session->plan_buffer)
 			end_session(server, session);
 	} else if (event->type == LNET_EVENT_REPLY) {
-		int error = event->status ? event->status : follow_plan(server, session);
-
-		note_send(server->node, event->peer, NOTE_READY, (uint64_t)error);
+		on_plan(server, session, event->status);
 	} else if (event->type != LNET_EVENT_SEND && !event->status) {
 		if (event->portal == PORTAL_NOTES)
 			on_note(server, event);

@@ -169,7 +169,10 @@ static int use_copy(struct mapping *mapping, const struct iovec *fragments, uint
 		if (!mapping->copy)
 			return refuse(ENOMEM, "no memory for a copy of %u bytes", length);
 	}
-	if (!mapping->is_sink)
+	/* A peer that claims bytes which it never wrote must not be given another transfer's. */
+	if (mapping->is_sink)
+		memset(mapping->copy, 0, length);
+	else
 		gather(mapping->copy, fragments, length);
 	memcpy(mapping->fragments, fragments, count * sizeof(*fragments));
 	mapping->copy_count = count;
