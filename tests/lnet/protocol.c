@@ -70,6 +70,23 @@ TEST(one_way_traffic_gets_its_credits_back_in_noops)
 	assert_in_range(world.messages[MESSAGE_NOOP], 400 / 8 - 1, 400 / 4);
 }
 
+static void withhold_answers(struct message *message)
+{
+	if (message->type == MESSAGE_GET_DONE)
+		message->type = MESSAGE_NOOP;
+}
+
+TEST(credits_alone_do_not_send_a_request_whose_answer_would_have_no_receive)
+{
+	struct station *client = CLIENT(LOW_NID), *server = LISTENER(HIGH_NID);
+
+	world.tamper = withhold_answers;
+	for (int i = 0; i < 20; i++)
+		submit(client, server, false, LARGE);
+	expect_silence(client, 100 * MILLISECOND);
+	assert_int_equal(world.messages[MESSAGE_GET_REQ], 8);
+}
+
 TEST(the_largest_immediate_has_3976_bytes)
 {
 	struct station *client = CLIENT(LOW_NID), *server = LISTENER(HIGH_NID);
@@ -455,6 +472,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		CASE(floods_in_both_directions_never_deadlock_or_overrun_a_receive_queue),
 		CASE(one_way_traffic_gets_its_credits_back_in_noops),
+		CASE(credits_alone_do_not_send_a_request_whose_answer_would_have_no_receive),
 		CASE(the_largest_immediate_has_3976_bytes),
 		CASE(simultaneous_connects_go_to_the_higher_nid),
 		CASE(the_lower_nid_wins_after_twenty_races),

@@ -148,7 +148,7 @@ struct lnet_node *open_node(const struct lnet_options *options)
 		die("only root may listen on a port below 1024; choose another with --port");
 	if (errno == EADDRNOTAVAIL)
 		die("--nid is not an address of this host");
-	die("cannot open an RDMA device: %s; try `anyverbs run anyverbs-lnet ...`",
+	die("no RDMA device with a connection manager: %s; `anyverbs run --verbose` says why",
 	    strerror(errno));
 }
 

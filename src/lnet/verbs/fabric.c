@@ -28,7 +28,8 @@ struct fabric *fabric_open(struct lnet_node *node, uint32_t address)
 	struct fabric *fabric;
 
 	if (!events)
-		return refuse_null(errno, "there is no RDMA device; use `anyverbs run`");
+		return refuse_null(errno,
+				   "no RDMA device has a connection manager; use `anyverbs run`");
 	fabric = malloc(sizeof(*fabric));
 	if (!fabric) {
 		rdma_destroy_event_channel(events);
