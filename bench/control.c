@@ -1,4 +1,8 @@
-/* bench_control OPERATION: microseconds for one control operation, with the call that undoes it. */
+/*
+ * bench_control OPERATION [IPV4]: microseconds for one control operation, with the call that undoes
+ * it. An address handle leads to the address, or else to this port.
+ */
+#include <arpa/inet.h>
 #include <infiniband/verbs_ext.h>
 #include <string.h>
 
@@ -31,6 +35,21 @@ static void open_device(void)
 static void query_port(void)
 {
 	must_succeed(ibv_query_port(context, 1, &(struct ibv_port_attr){ 0 }));
+}
+
+static void query_cached_port(void)
+{
+	struct ibv_port_attr_ex attr = { .comp_mask = IBV_QUERY_PORT_EX_LINK_LAYER |
+						      IBV_QUERY_PORT_EX_CAP_FLAGS };
+
+	must_succeed(ibv_query_port_ex(context, 1, &attr));
+}
+
+static void address_host(const char *ipv4)
+{
+	address.grh.sgid_index = 1;
+	must_succeed(ibv_query_gid(context, 1, 1, &address.grh.dgid));
+	must_succeed(!inet_pton(AF_INET, ipv4, &address.grh.dgid.raw[12]));
 }
 
 static void create_ah(void)
@@ -118,6 +137,7 @@ int main(int count, char **arguments)
 	} operations[] = {
 		{ "open", open_device },
 		{ "query-port", query_port },
+		{ "cached-port", query_cached_port },
 		{ "ah", create_ah },
 		{ "register-page", register_page },
 		{ "register-mib", register_mebibyte },
@@ -125,7 +145,7 @@ int main(int count, char **arguments)
 		{ "qp", create_qp },
 	};
 
-	for (size_t i = 0; count == 2 && i < ARRAY_SIZE(operations); i++) {
+	for (size_t i = 0; count >= 2 && i < ARRAY_SIZE(operations); i++) {
 		if (strcmp(arguments[1], operations[i].name) != 0)
 			continue;
 		/* Opening is timed as the process's first, which starts the engine. */
@@ -136,9 +156,12 @@ int main(int count, char **arguments)
 			address = own_address(context);
 			memory = memset(must(aligned_alloc(4096, LARGE)), 1, LARGE);
 		}
+		if (context && count > 2)
+			address_host(arguments[2]);
 		printf("%g\n", time_of(operations[i].run));
 		return 0;
 	}
-	errx(2, "the operations are open, query-port, ah, register-page, register-mib, "
-		"fast-register-mib and qp");
+	errx(2,
+	     "the operations are open, query-port, cached-port, ah, register-page, register-mib, "
+	     "fast-register-mib and qp");
 }

@@ -7,7 +7,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
-from places import HERE, Crowd, Guest, Place, ProgramFailed, TwoHosts, finish, on_core, start
+from places import (
+    FAR_ADDRESS,
+    HERE,
+    Crowd,
+    Guest,
+    Place,
+    ProgramFailed,
+    TwoHosts,
+    finish,
+    on_core,
+    start,
+)
 
 MIB = 1 << 20
 ANYVERBS = ("anyverbs", "run")
@@ -127,6 +138,17 @@ def program(command: str, unit: Unit = Unit.MICROSECONDS, scale: float = 1) -> P
 
 def on_device(command: str, unit: Unit = Unit.MICROSECONDS, scale: float = 1) -> Probe:
     return program(f"{' '.join(ANYVERBS)} {command}", unit, scale)
+
+
+def toward_far_host(command: str) -> Probe:
+    """A program that takes the address of a second host, where nothing need run."""
+    probe = on_device(f"--network veth {command} {FAR_ADDRESS}")
+
+    def run() -> float:
+        TwoHosts(1500).configure()
+        return probe.run()
+
+    return Probe(f"{command} {FAR_ADDRESS}", Unit.MICROSECONDS, run)
 
 
 def traffic(size: int, options: str = "", unit: Unit | None = None) -> Probe:

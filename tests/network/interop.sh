@@ -67,7 +67,28 @@ lnet_exchanges_checked_data() {
 }
 
 check build_lnet_for_stock_rdma_core
+one_binary_uses_the_extension_verbs_on_both() {
+	run client anyverbs run --max-datagram 1337 "$BUILD/examples/example_datagram" 10.77.0.9
+	expect client '^any_roce0 carried a datagram of 1337 bytes'
+	expect client 'refused: Cannot assign requested address'
+	guest_run "$BUILD/examples/example_datagram" 10.77.0.1
+	expect guest '^rxe0 carried a datagram of 1024 bytes'
+	expect guest '^The next hop to 10.77.0.1 is 02:77:00:00:00:01'
+	expect guest 'refused: Cannot assign requested address'
+}
+
+a_handle_gets_its_vlan_and_priority_or_is_refused() {
+	guest_run "PATH=\$PATH:$BUILD/bin unshare -n $SOURCE/tests/extensions/vlan-in-guest"
+	expect guest 'vid is 0x6, but packets to 10.5.0.2 leave tagged in VLAN 5'
+	expect guest 'vid is 0xffff, but'
+	expect guest 'sl is 4, but tagged would tag the packets with priority 0'
+	expect guest '^via 2:0:0:0:0:2 vid 0x5'
+	expect guest '^to 02:00:00:00:00:02 in VLAN 5 with priority 3'
+}
+
 check boot_guest
+check one_binary_uses_the_extension_verbs_on_both
+check a_handle_gets_its_vlan_and_priority_or_is_refused
 for prefix in 10.77.0. fd77::; do
 	check every_byte_arrives_both_ways rc 500 $prefix
 	check every_byte_arrives_both_ways uc 100 $prefix
