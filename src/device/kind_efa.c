@@ -20,6 +20,7 @@ static const uint8_t vendor_errors[IBV_WC_GENERAL_ERR + 1] = {
 	[IBV_WC_LOC_PROT_ERR] = 5,       /* invalid lkey */
 	[IBV_WC_LOC_LEN_ERR] = 6,        /* too long */
 	[IBV_WC_REM_ACCESS_ERR] = 7,     /* bad remote address */
+	[IBV_WC_REM_ABORT_ERR] = 8,      /* the peer gave up */
 	[IBV_WC_REM_INV_RD_REQ_ERR] = 9, /* bad destination QP */
 	[IBV_WC_RNR_RETRY_EXC_ERR] = 10, /* receiver not ready */
 	[IBV_WC_REM_INV_REQ_ERR] = 11,   /* the receive is too short */

@@ -39,8 +39,9 @@ struct flow {
 	struct table_node node;  /* by peer */
 	bool is_inbound;
 	uint32_t identity;
-	uint64_t swept_at;        /* its PSN at the latest sweep */
-	uint64_t opening_psn;     /* those before it were sent before the peer had the flow */
+	uint32_t watched_psn; /* where it was when it last began to wait for the rest of a SEND */
+	uint64_t swept_at;    /* its PSN at the latest sweep */
+	uint64_t opening_psn; /* those before it were sent before the peer had the flow */
 	struct endpoint endpoint; /* last: room for a receive follows */
 };
 

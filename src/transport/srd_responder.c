@@ -4,6 +4,9 @@
  */
 #include "transport/flow.h"
 
+/* Longer than a sender goes on trying. */
+#define MESSAGE_PATIENCE (10 * SECOND)
+
 static struct route way_back(const struct route *origin)
 {
 	return (struct route){ .sgid = origin->dgid, .dgid = origin->sgid, .is_global = true };
@@ -29,6 +32,46 @@ static COLD void turn_away(struct transport *transport, const struct burst *requ
 		path->ops->send(path, &route, &nak, NULL);
 }
 
+/* A SEND will never end, so its receive goes back to the front of the queue, for any sender. */
+static void return_receive(struct endpoint *endpoint)
+{
+	struct receive *receive = endpoint->responder.receive;
+	struct inbox inbox;
+
+	if (!receive || !inbox_find(endpoint, 0, &inbox))
+		return;
+	if (receive_queue_count(inbox.queue) == inbox.queue->capacity) {
+		device_record_reason(device_of(endpoint), "was abandoned by its sender");
+		fail_receive(endpoint, &inbox, IBV_WC_REM_ABORT_ERR);
+		return;
+	}
+	memcpy(receive_at(inbox.queue, --inbox.queue->head), receive,
+	       receive_size(receive->sge_count));
+	endpoint->responder.receive = NULL;
+}
+
+static void watch_message(struct flow *flow)
+{
+	flow->watched_psn = flow->record.expected_psn;
+	alarm_set(flow->endpoint.transport, &flow->endpoint.responder.patience, MESSAGE_PATIENCE);
+}
+
+static void on_patience(struct alarm *alarm)
+{
+	struct endpoint *endpoint = container_of(alarm, struct endpoint, responder.patience);
+	struct flow *flow = to_flow(endpoint);
+
+	if (!endpoint->responder.receive)
+		return;
+	if (flow->watched_psn != flow->record.expected_psn) {
+		watch_message(flow);
+		return;
+	}
+	return_receive(endpoint);
+	device_record_reason(device_of(endpoint), "stopped halfway");
+	responder_fail(endpoint, NAK_REMOTE_OPERATION, false);
+}
+
 static COLD struct flow *open_flow(struct endpoint *owner, const struct burst *burst,
 				   const struct route *origin)
 {
@@ -46,6 +89,7 @@ static COLD struct flow *open_flow(struct endpoint *owner, const struct burst *b
 		return NULL;
 	}
 	flow_set_identity(flow, burst_identity(burst));
+	alarm_init(&flow->endpoint.responder.patience, on_patience);
 	return flow;
 }
 
@@ -68,6 +112,7 @@ static COLD void take_skip(struct endpoint *endpoint, const struct burst *burst)
 		device_record_reason(device_of(endpoint), "was withdrawn");
 		responder_fail(endpoint, NAK_REMOTE_OPERATION, false);
 	} else {
+		return_receive(endpoint);
 		*expected = end;
 		responder->message = NO_MESSAGE;
 		responder->is_failing = responder->has_naked = false;
@@ -103,6 +148,8 @@ static inline void take_request(struct endpoint *owner, const struct burst *burs
 		take_while_failing(endpoint, burst);
 	else
 		responder_receive(endpoint, burst, payload);
+	if (unlikely(endpoint->responder.receive) && !alarm_is_set(&endpoint->responder.patience))
+		watch_message(flow);
 }
 
 void srd_receive(struct transport *transport, struct endpoint *owner, const struct burst *burst,

@@ -1,6 +1,7 @@
 /* The EFA device's identity, limits and refusals, and libefa's calls. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <infiniband/verbs_ext.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +12,7 @@ TEST(it_has_the_cards_identity_and_limits)
 	struct side *side = bare_side();
 	struct ibv_device_attr device;
 	struct efadv_device_attr efa;
+	uint32_t datagram = 0;
 
 	assert_int_equal(ibv_query_device(side->context, &device), 0);
 	assert_string_equal(ibv_get_device_name(side->context->device), "any_efa0");
@@ -19,6 +21,8 @@ TEST(it_has_the_cards_identity_and_limits)
 	assert_int_equal(side->port.link_layer, IBV_LINK_LAYER_UNSPECIFIED);
 	assert_int_equal(side->port.gid_tbl_len, 1);
 	assert_int_equal(side->port.max_msg_sz, EFA_DATAGRAM);
+	assert_int_equal(uv_query_port_max_datagram(side->context, 1, &datagram), 0);
+	assert_int_equal(datagram, EFA_DATAGRAM);
 
 	assert_int_equal(efadv_query_device(side->context, &efa, sizeof(efa)), 0);
 	assert_int_equal(efa.max_sq_sge, 2);
@@ -183,6 +187,8 @@ TEST(a_ud_datagram_of_the_largest_size_arrives_after_a_40_byte_prefix)
 	assert_int_equal(expect_completion(side, IBV_WC_SUCCESS).slid, number_of(side->ah));
 	assert_true(is_filled(side->buffer + 16384 + 40, EFA_DATAGRAM, 1));
 	assert_int_equal(perform(side, IBV_WR_SEND, 0, EFA_DATAGRAM + 1).vendor_err, 6);
+	assert_int_equal(ibv_attach_mcast(side->qp, &(union ibv_gid){ .raw = { 0xff } }, 0xc000),
+			 EOPNOTSUPP);
 }
 
 typedef int query(void *object, void *attr, uint32_t size);

@@ -257,6 +257,25 @@ TEST(a_silent_peer_fails_the_request_and_is_reached_once_it_is_back)
 	simulation_end(pair.simulation);
 }
 
+TEST(a_send_that_stops_halfway_gives_its_receive_back)
+{
+	struct pair pair = pair_start(1, (struct weather){ .cuts_packets = true }, 7);
+	struct work work = node_work(pair.from, IBV_WR_SEND, 0, RECEIVE_BYTES);
+
+	/* Only its first packet is sent, and then the cable is cut. */
+	pair.from->path.max_window = 1;
+	post_receive(&pair, 5);
+	assert_true(post_from(pair.sender, FIRST_QP, &work));
+	pair.simulation->weather.loss = 1;
+	assert_int_equal(simulation_await(pair.simulation, pair.from).status,
+			 IBV_WC_RESP_TIMEOUT_ERR);
+	assert_int_equal(receive_queue_count(pair.receiver->qp.receives), 0);
+	pair.simulation->weather.loss = 0;
+	assert_int_equal(send_from(&pair, pair.sender), IBV_WC_SUCCESS);
+	assert_int_equal(simulation_await(pair.simulation, pair.to).wr_id, 5);
+	simulation_end(pair.simulation);
+}
+
 TEST(either_end_may_be_reset_between_messages)
 {
 	struct pair pair = pair_start(1, calm, 7);
@@ -296,6 +315,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_message_arrives_once_if_it_succeeds_and_never_if_it_fails),
 		cmocka_unit_test(a_silent_peer_fails_the_request_and_is_reached_once_it_is_back),
+		cmocka_unit_test(a_send_that_stops_halfway_gives_its_receive_back),
 		cmocka_unit_test(either_end_may_be_reset_between_messages),
 		cmocka_unit_test(idle_flows_are_swept_out_and_their_senders_do_not_notice),
 	};
