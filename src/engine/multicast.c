@@ -101,6 +101,8 @@ int multicast_attach(struct qp *qp, const union ibv_gid *group, uint16_t lid)
 	lid = effective_lid(qp, lid);
 	if (error || find_attachment(qp, group, lid))
 		return error;
+	if (!limit)
+		return refuse(EOPNOTSUPP, "%s has no multicast", engine->device.model.name);
 	if (engine->multicast.attachments.count >= (size_t)limit)
 		return refuse(ENOMEM, "the process has max_total_mcast_qp_attach (%d) attachments",
 			      limit);
