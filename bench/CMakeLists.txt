@@ -1,6 +1,7 @@
 # Each NAME.c becomes bench_NAME, on the sandbox's PATH.
 pkg_check_modules(MPI REQUIRED IMPORTED_TARGET ompi-c)
 
+add_test_program(connections ibverbs rdmacm)
 add_test_program(control ibverbs pthread)
 add_test_program(floors ibverbs pthread)
 add_test_program(mpi PkgConfig::MPI)

@@ -169,6 +169,9 @@ def control() -> Iterator[Row]:
     }
     for operation, work in operations.items():
         yield Row(work, on_device(f"bench_control {operation}"))
+    for at_once, manner in ((1, "one at a time"), (100, "100 at a time")):
+        few, many = (on_device(f"bench_connections {count} {at_once}") for count in (100, 10000))
+        yield Row(f"each of 10,000 librdmacm connections, {manner}", many, "each of 100", few, 1.2)
 
 
 def paths() -> Iterator[Row]:

@@ -12,6 +12,8 @@ anyverbs - RDMA for unmodified programs, with no card, kernel module or root
 *anyverbs subnet* [*show* | *set* _subnet_ | *check*]++
 *anyverbs devices* [_option_...]
 
+*anyverbs listeners* [_port_]
+
 # DESCRIPTION
 
 anyverbs is the Linux RDMA stack as an ordinary program. A program started
@@ -28,6 +30,10 @@ system's rdma-core, are not affected.
 
 *env*
 	Print the same settings as commands for a POSIX shell.
+
+*listeners*
+	Lists the programs that listen through librdmacm on this host. With _port_, it
+	lists only those on it, and exits with status 1 if there are none.
 
 *devices*
 	Describe each kind of device, or the one that *--device* names: its port,

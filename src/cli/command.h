@@ -11,6 +11,7 @@
 int command_run(int argc, char **argv);
 int command_env(int argc, char **argv);
 int command_devices(int argc, char **argv);
+int command_listeners(int argc, char **argv);
 int command_path(int argc, char **argv);
 int command_subnet(int argc, char **argv);
 

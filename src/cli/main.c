@@ -13,6 +13,7 @@ static const struct command {
 	{ "run", command_run, "Run a program with an RDMA device" },
 	{ "env", command_env, "Print the same settings as shell exports" },
 	{ "devices", command_devices, "Describe the devices" },
+	{ "listeners", command_listeners, "List the programs that listen through librdmacm" },
 	{ "path", command_path, "Print the path record between two InfiniBand nodes" },
 	{ "subnet", command_subnet, "Show, change or check the InfiniBand subnet" },
 };

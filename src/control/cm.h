@@ -10,15 +10,15 @@
 #include "util/route.h"
 
 enum {
-	/* A cm_binding. The reply is the same, with a number and a port. */
+	/* A cm_bind. The reply is one or more cm_bindings, each with a number and a port. */
 	CM_BIND = CONTROL_TYPE(FAMILY_CM, 0),
 	CM_LISTEN, /* a cm_listen */
 	/* A cm_binding with a destination. The reply is the LID of the node that has it, or 0. */
 	CM_LOCATE,
+	CM_LIST, /* a cm_list. The reply is up to CM_MAX_LISTENERS cm_listeners. */
 	/* The rest are notices. */
 	CM_SEND,      /* a cm_command */
-	CM_ESTABLISH, /* an endpoint's number, as a uint32_t: data has arrived, so the RTU is not
-			 needed */
+	CM_ESTABLISH, /* an endpoint's number, as a uint32_t: data has outrun the RTU */
 	CM_DESTROY,   /* a number */
 	CM_RESTATE,   /* a cm_statement */
 	CM_EVENT,     /* a cm_notice, from the service */
@@ -43,9 +43,29 @@ struct cm_binding {
 	uint8_t hears_network; /* its program was run with --network */
 };
 
+#define CM_MAX_BINDINGS 32
+
+struct cm_bind {
+	struct cm_binding binding;
+	uint32_t count; /* how many such endpoints are wanted */
+};
+
 struct cm_listen {
 	uint32_t endpoint, family_only;
 };
+
+struct cm_list {
+	uint32_t port; /* 0 for all */
+	uint32_t skip; /* how many the client has already */
+};
+
+struct cm_listener {
+	struct cm_binding binding;
+	int32_t pid;
+	uint32_t device;
+};
+
+#define CM_MAX_LISTENERS (CONTROL_MAX_BODY / sizeof(struct cm_listener))
 
 /* The service fills in the communication IDs and the transaction. */
 struct cm_command {

@@ -68,8 +68,7 @@ static int take_port(struct id *id, const struct sockaddr *address)
 		.is_datagram = id_is_datagram(id),
 		.hears_network = settings()->network[0] != '\0',
 	};
-	int error = control_ask(&session.control, CM_BIND, &wanted, sizeof(wanted), &granted,
-				sizeof(granted));
+	int error = ports_take(&wanted, &granted);
 
 	if (error)
 		return error;

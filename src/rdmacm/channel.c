@@ -1,5 +1,8 @@
 #include "rdmacm/channel.h"
 
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/uio.h>
@@ -8,9 +11,13 @@
 #include "rdmacm/multicast.h"
 #include "util/clock.h"
 
+/* How long after one event a wait for the next does not sleep. */
+#define LINGER (100 * MICROSECOND)
+
 struct channel {
 	struct rdma_event_channel rdma; /* its descriptor is an eventfd that counts the events */
 	struct list events, ids;
+	uint64_t taken_at; /* the latest event */
 	unsigned generation;
 	unsigned holders; /* the program, each id, and each thread that waits */
 };
@@ -216,6 +223,7 @@ static struct event *take(struct channel *channel)
 
 	struct event *event = container_of(list_pop(&channel->events), struct event, on_channel);
 
+	channel->taken_at = clock_now();
 	list_remove(&event->on_owner);
 	if (event->finish && !event->finish(event)) {
 		discard(event);
@@ -234,13 +242,28 @@ static void stop_waiting(void *channel)
 	pthread_mutex_unlock(&session.lock);
 }
 
+/* A handshake has four hops, and waking an idle core for each would take most of its time. */
+static void linger(int descriptor)
+{
+	uint64_t deadline = clock_now() + LINGER;
+
+	if (fcntl(descriptor, F_GETFL) & O_NONBLOCK)
+		return;
+	do
+		sched_yield();
+	while (!poll(&(struct pollfd){ descriptor, POLLIN, 0 }, 1, 0) && clock_now() < deadline);
+}
+
 /* Blocks as the kernel's channel does: it heeds O_NONBLOCK, signals and cancellation. */
 static int await_event(struct channel *channel, int cancellation)
 {
 	eventfd_t one;
 	volatile int error;
+	bool is_soon = list_is_empty(&channel->events) && clock_now() - channel->taken_at < LINGER;
 
 	pthread_mutex_unlock(&session.lock);
+	if (is_soon)
+		linger(channel->rdma.fd);
 	pthread_cleanup_push(stop_waiting, channel);
 	pthread_setcancelstate(cancellation, NULL);
 	error = eventfd_read(channel->rdma.fd, &one) ? errno : 0;

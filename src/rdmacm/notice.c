@@ -230,6 +230,7 @@ static void take_notice(UNUSED struct control_user *user, struct control_message
 
 static void restate(UNUSED struct control_user *user)
 {
+	ports_restate();
 	table_for_each(node, &session.ids) {
 		const struct id *id = container_of(node, struct id, node);
 		struct cm_statement statement = { id->binding, id->peer, id->state, { 0 }, { 0 } };

@@ -9,6 +9,7 @@
 
 #include "control/control.h"
 #include "rdmacm/abi.h"
+#include "rdmacm/ports.h"
 #include "util/explain.h"
 #include "util/random.h"
 #include "util/table.h"
@@ -28,6 +29,7 @@ struct session {
 	bool is_ethernet;
 	uint16_t lid;
 	struct table ids; /* by endpoint number */
+	struct spare_ports spare_ports;
 	struct random_pool random;
 	unsigned generation; /* grows in a forked child, where the parent's objects are dead */
 	pthread_mutex_t lock;

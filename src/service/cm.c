@@ -14,6 +14,19 @@
  */
 #define MAX_UNANSWERED 65536
 
+/*
+ * Programs such as perftest let the client resolve while the server starts to listen, and count on
+ * a fabric being slower than we are. So a request from this host waits a little for its listener.
+ */
+#define LISTENER_GRACE (50 * MILLISECOND)
+
+struct early_request {
+	struct list link;
+	uint64_t deadline;
+	struct cm_peer sender;
+	struct cm_message message;
+};
+
 /* One client's endpoints. */
 struct holdings {
 	struct list endpoints;
@@ -32,6 +45,7 @@ struct endpoint {
 static const struct cm_ops ops;
 static struct cm_machine machine = { .ops = &ops };
 static struct table endpoints;
+static struct list early_requests = LIST_EMPTY_AT(early_requests);
 
 static void ring(struct alarm *alarm)
 {
@@ -150,10 +164,11 @@ static void send_message(UNUSED struct cm_machine *unused, const struct cm_peer 
 static enum cm_verdict admit(UNUSED struct cm_machine *unused, struct cm_connection *connection,
 			     const struct cm_message *request)
 {
-	struct bound_port *port = ports_find_listener(request, &connection->peer);
+	bool has_any;
+	struct bound_port *port = ports_find_listener(request, &connection->peer, &has_any);
 
 	if (!port)
-		return CM_NO_LISTENER;
+		return has_any ? CM_DECLINED : CM_NO_LISTENER;
 
 	struct client *client = container_of(port, struct endpoint, port)->client;
 	struct endpoint *endpoint = holdings_of(client)->unanswered < MAX_UNANSWERED
@@ -188,11 +203,60 @@ static void report(UNUSED struct cm_machine *unused, struct cm_connection *conne
 
 static const struct cm_ops ops = { send_message, admit, report };
 
+static bool lacks_listener(const struct cm_peer *sender, const struct cm_message *request)
+{
+	bool has_any;
+
+	return !ports_find_listener(request, sender, &has_any) && !has_any;
+}
+
+/* Delivers those that now have a listener, or have waited long enough, unless they were withdrawn.
+ */
+static void review_early_requests(struct alarm *alarm)
+{
+	uint64_t now = clock_now(), next = NEVER;
+
+	list_for_each_safe(struct early_request, early, &early_requests, link) {
+		const struct cm_connection *asker = cm_find(&machine, early->message.local_id);
+
+		if (now < early->deadline && lacks_listener(&early->sender, &early->message)) {
+			next = min_u64(next, early->deadline);
+			continue;
+		}
+		if (asker && (asker->state == CM_REQ_SENT || asker->state == CM_SIDR_SENT))
+			cm_receive(&machine, &early->sender, &early->message, now);
+		list_remove(&early->link);
+		free(early);
+	}
+	alarm_set(alarm, next == NEVER ? NEVER : max_u64(next, now + MILLISECOND));
+	schedule();
+}
+
+static struct alarm early_alarm = { .ring = review_early_requests };
+
+static bool hold_if_early(const struct cm_peer *sender, const struct cm_message *message)
+{
+	if (!sender->is_local || (message->kind != CM_REQ && message->kind != CM_SIDR_REQ) ||
+	    !lacks_listener(sender, message))
+		return false;
+
+	struct early_request *early = malloc(sizeof(*early));
+
+	if (!early)
+		return false;
+	*early = (struct early_request){ .sender = *sender, .message = *message };
+	early->deadline = clock_now() + min_u64(LISTENER_GRACE, cm_duration(sender->timeout));
+	if (list_is_empty(&early_requests))
+		alarm_set(&early_alarm, early->deadline);
+	list_append(&early_requests, &early->link);
+	return true;
+}
+
 void cm_service_receive(const struct cm_peer *sender, const uint8_t mad[CM_MAD_BYTES])
 {
 	struct cm_message message;
 
-	if (cm_decode(&message, mad))
+	if (cm_decode(&message, mad) && !hold_if_early(sender, &message))
 		cm_receive(&machine, sender, &message, clock_now());
 	schedule();
 }
@@ -212,23 +276,35 @@ static void refuse_port(struct request *request, int error, const struct cm_bind
 			binding->space);
 }
 
+static int bind_new(struct client *client, const struct cm_binding *wanted,
+		    struct cm_binding *granted)
+{
+	struct endpoint *endpoint = endpoint_create(client, next_number());
+	int error = endpoint ? endpoint_bind(endpoint, wanted) : ENOMEM;
+
+	if (!error)
+		*granted = endpoint->port.binding;
+	else if (endpoint)
+		endpoint_destroy(endpoint);
+	return error;
+}
+
 static void handle_bind(struct request *request)
 {
-	struct endpoint *endpoint = endpoint_create(request->client, next_number());
+	const struct cm_bind *bind = request->body;
+	struct cm_binding granted[CM_MAX_BINDINGS];
+	size_t count = 0;
+	int error;
 
-	if (!endpoint) {
-		request_refuse(request, ENOMEM, "the service is out of memory");
-		return;
-	}
-
-	int error = endpoint_bind(endpoint, request->body);
-
-	if (error) {
-		refuse_port(request, error, request->body);
-		endpoint_destroy(endpoint);
-		return;
-	}
-	request_reply(request, &endpoint->port.binding, sizeof(struct cm_binding), -1);
+	do
+		error = bind_new(request->client, &bind->binding, &granted[count]);
+	while (!error && ++count < min_u64(bind->count, CM_MAX_BINDINGS));
+	if (count)
+		request_reply(request, granted, count * sizeof(*granted), -1);
+	else if (error == ENOMEM)
+		request_refuse(request, error, "the service is out of memory");
+	else
+		refuse_port(request, error, &bind->binding);
 }
 
 static void handle_listen(struct request *request)
@@ -239,6 +315,8 @@ static void handle_listen(struct request *request)
 
 	if (error)
 		refuse_port(request, error, &endpoint->port.binding);
+	else
+		review_early_requests(&early_alarm);
 }
 
 static void handle_locate(struct request *request)
@@ -246,6 +324,27 @@ static void handle_locate(struct request *request)
 	uint16_t lid = ports_locate(request->body);
 
 	request_reply(request, &lid, sizeof(lid), -1);
+}
+
+static void handle_list(struct request *request)
+{
+	struct cm_list wanted = *(const struct cm_list *)request->body;
+	struct cm_listener found[CM_MAX_LISTENERS];
+	size_t count = 0;
+
+	table_for_each(node, &endpoints) {
+		const struct endpoint *endpoint = container_of(node, struct endpoint, node);
+		const struct cm_binding *binding = &endpoint->port.binding;
+
+		if (!binding->is_listening || (wanted.port && wanted.port != binding->port))
+			continue;
+		if (wanted.skip)
+			wanted.skip--;
+		else if (count < CM_MAX_LISTENERS)
+			found[count++] = (struct cm_listener){ *binding, endpoint->client->pid,
+							       endpoint->port.device };
+	}
+	request_reply(request, found, count * sizeof(*found), -1);
 }
 
 /* A command may cross a notice that makes it pointless. The machine then ignores it. */
@@ -338,9 +437,10 @@ static void recovered(void)
 const struct family cm_family = {
 	.handlers =
 		(const struct handler[]){
-			{ CM_BIND, sizeof(struct cm_binding), handle_bind },
+			{ CM_BIND, sizeof(struct cm_bind), handle_bind },
 			{ CM_LISTEN, sizeof(struct cm_listen), handle_listen },
 			{ CM_LOCATE, sizeof(struct cm_binding), handle_locate },
+			{ CM_LIST, sizeof(struct cm_list), handle_list },
 			{ CM_SEND, sizeof(struct cm_command), handle_send },
 			{ CM_ESTABLISH, sizeof(uint32_t), handle_establish },
 			{ CM_DESTROY, sizeof(uint32_t), handle_destroy },

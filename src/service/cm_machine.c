@@ -304,6 +304,21 @@ static enum cm_verdict admit(struct cm_machine *machine, const struct cm_peer *s
 	return verdict;
 }
 
+static void turn_away(struct cm_machine *machine, const struct cm_peer *sender,
+		      const struct cm_message *request, enum cm_verdict verdict)
+{
+	bool is_declined = verdict == CM_DECLINED;
+
+	if (verdict == CM_ADMITTED || verdict == CM_BUSY)
+		return;
+	if (request->kind == CM_REQ)
+		answer(machine, sender, request, CM_REJ,
+		       is_declined ? CM_REJ_CONSUMER : CM_REJ_INVALID_SERVICE);
+	else
+		answer(machine, sender, request, CM_SIDR_REP,
+		       is_declined ? CM_SIDR_REJECTED : CM_SIDR_UNSUPPORTED);
+}
+
 static void receive_from_stranger(struct cm_machine *machine, const struct cm_peer *sender,
 				  const struct cm_message *message, uint64_t now)
 {
@@ -313,12 +328,8 @@ static void receive_from_stranger(struct cm_machine *machine, const struct cm_pe
 		answer(machine, sender, message, CM_DREP, 0);
 	else if (message->kind == CM_REQ && !has_valid_mtu)
 		answer(machine, sender, message, CM_REJ, CM_REJ_INVALID_MTU);
-	else if (!is_request(message) || admit(machine, sender, message, now) != CM_NO_LISTENER)
-		return;
-	else if (message->kind == CM_REQ)
-		answer(machine, sender, message, CM_REJ, CM_REJ_INVALID_SERVICE);
-	else
-		answer(machine, sender, message, CM_SIDR_REP, CM_SIDR_UNSUPPORTED);
+	else if (is_request(message))
+		turn_away(machine, sender, message, admit(machine, sender, message, now));
 }
 
 /* The peer has not heard from us: says again what we said, or that the owner needs more time. */

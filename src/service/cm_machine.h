@@ -30,7 +30,8 @@ struct cm_connection {
 enum cm_verdict {
 	CM_ADMITTED,
 	CM_NO_LISTENER,
-	CM_BUSY, /* the request is ignored, so its sender tries again */
+	CM_DECLINED, /* there is one on the port, but not for this request */
+	CM_BUSY,     /* the request is ignored, so its sender tries again */
 };
 
 /* None of these may call the machine, but for cm_find(). */

@@ -98,7 +98,7 @@ static bool hears(const struct cm_binding *binding, const struct cm_message *req
 	bool is_any = gid_is_zero(&binding->address);
 	struct cm_ip_header ip;
 
-	if (!binding->is_listening || binding->is_datagram != (request->kind == CM_SIDR_REQ))
+	if (binding->is_datagram != (request->kind == CM_SIDR_REQ))
 		return false;
 	/* The port is one, whichever of its GIDs was bound. */
 	if (binding->family == AF_IB)
@@ -112,16 +112,19 @@ static bool hears(const struct cm_binding *binding, const struct cm_message *req
 }
 
 struct bound_port *ports_find_listener(const struct cm_message *request,
-				       const struct cm_peer *sender)
+				       const struct cm_peer *sender, bool *has_any)
 {
+	*has_any = false;
 	for (struct table_node *node = table_find(&bound, request->service_id); node;
 	     node = table_find_next(node)) {
 		struct bound_port *port = container_of(node, struct bound_port, node);
 
-		if (port->device == sender->device &&
-		    (!port->binding.lid || port->binding.lid == sender->route.slid) &&
-		    (sender->is_local || port->binding.hears_network) &&
-		    hears(&port->binding, request))
+		if (!port->binding.is_listening || port->device != sender->device ||
+		    (port->binding.lid && port->binding.lid != sender->route.slid) ||
+		    (!sender->is_local && !port->binding.hears_network))
+			continue;
+		*has_any = true;
+		if (hears(&port->binding, request))
 			return port;
 	}
 	return NULL;

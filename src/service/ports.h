@@ -16,7 +16,8 @@ int ports_bind(struct bound_port *port);
 int ports_listen(struct bound_port *port, bool family_only);
 void ports_unbind(struct bound_port *port);
 
+/* `*has_any` says whether the sender can see a listener on the port, for whatever address. */
 struct bound_port *ports_find_listener(const struct cm_message *request,
-				       const struct cm_peer *sender);
+				       const struct cm_peer *sender, bool *has_any);
 /* All nodes share the host's IP addresses, so only a port tells at which one an address is. */
 uint16_t ports_locate(const struct cm_binding *destination);
