@@ -140,6 +140,15 @@ expect_no() {
 	! printed "$@" || fail "$1 printed: $2"
 }
 
+has_rdma_listener() {
+	privileged unprivileged anyverbs listeners "$1" >/dev/null
+}
+
+# await_rdma_port PORT: waits for a listener of the connection manager.
+await_rdma_port() {
+	await has_rdma_listener "$1"
+}
+
 # pair PORT COMMAND...: runs COMMAND on the device as "server", which listens on the TCP port, and
 # again as "client" with the server's address after it. Both must succeed.
 pair() {

@@ -1,0 +1,156 @@
+/* The service is killed at each step of a connection's life, and nobody notices. */
+#include "rdmacm/ends.h"
+#include "rdmacm/service.h"
+
+TEST(a_connection_outlives_a_new_service_at_every_step)
+{
+	struct end *listener = end_listen(RDMA_PS_TCP, own_host());
+
+	kill_service();
+
+	struct end *client = end_connect(own_host(), port_of(listener));
+
+	kill_service();
+
+	struct end *server = end_take_request(listener);
+
+	kill_service();
+	end_create_qp(server);
+	assert_int_equal(rdma_accept(server->id, NULL), 0);
+	kill_service();
+	expect_cm_event(client, RDMA_CM_EVENT_ESTABLISHED, 0);
+	kill_service();
+	expect_cm_event(server, RDMA_CM_EVENT_ESTABLISHED, 0);
+	kill_service();
+	expect_message(client, server);
+	assert_int_equal(rdma_disconnect(server->id), 0);
+	kill_service();
+	expect_cm_event(client, RDMA_CM_EVENT_DISCONNECTED, 0);
+	assert_int_equal(rdma_disconnect(client->id), 0);
+	kill_service();
+	expect_cm_event(server, RDMA_CM_EVENT_DISCONNECTED, 0);
+	assert_false(is_readable(listener->channel->fd, 0));
+}
+
+/* It only sleeps on its channel, so the library's thread must do all the restating. */
+static void serve(struct process parent, UNUSED void *argument)
+{
+	struct end *listener = end_listen(RDMA_PS_TCP, own_host());
+
+	tell(parent, &(uint16_t){ port_of(listener) }, sizeof(uint16_t));
+	for (;;)
+		end_accept(listener);
+}
+
+static struct end *connect_to(uint16_t port)
+{
+	struct end *client = end_connect(own_host(), port);
+
+	expect_cm_event(client, RDMA_CM_EVENT_ESTABLISHED, 0);
+	return client;
+}
+
+TEST(another_process_keeps_its_listener_and_its_port)
+{
+	struct process child = child_start(serve, NULL);
+	uint16_t port;
+
+	hear(child, &port, sizeof(port));
+	for (int round = 0; round < 20; round++) {
+		kill_service();
+		expect_failure(
+			rdma_bind_addr(end_open(RDMA_PS_TCP)->id, address_of(own_host(), port)),
+			EADDRINUSE);
+		connect_to(port);
+	}
+}
+
+TEST(a_peer_that_dies_with_the_service_is_disconnected)
+{
+	struct process child = child_start(serve, NULL);
+	uint16_t port;
+	pid_t service;
+
+	hear(child, &port, sizeof(port));
+
+	struct end *client = connect_to(port);
+
+	close(reach_service(&service));
+	assert_int_equal(kill(service, SIGSTOP), 0);
+	child_kill(child);
+	assert_int_equal(kill(service, SIGKILL), 0);
+	expect_cm_event(client, RDMA_CM_EVENT_DISCONNECTED, 0);
+}
+
+TEST(a_peer_that_is_stopped_keeps_its_connection_and_holds_up_nobody)
+{
+	struct process child = child_start(serve, NULL);
+	uint16_t port;
+
+	hear(child, &port, sizeof(port));
+
+	struct end *client = connect_to(port);
+
+	child_stop(child);
+	kill_service();
+	connect_pair(end_listen(RDMA_PS_TCP, own_host()));
+	assert_false(is_readable(client->channel->fd, 0));
+	child_kill(child);
+	expect_cm_event(client, RDMA_CM_EVENT_DISCONNECTED, 0);
+}
+
+/* With no QPs and one channel, it needs few descriptors. */
+static void answer_all(struct process parent, UNUSED void *argument)
+{
+	struct end *listener = end_listen(RDMA_PS_TCP, own_host());
+
+	tell(parent, &(uint16_t){ port_of(listener) }, sizeof(uint16_t));
+	for (struct rdma_cm_event *event; !rdma_get_cm_event(listener->channel, &event);
+	     rdma_ack_cm_event(event))
+		if (event->listen_id)
+			assert_int_equal(
+				rdma_accept(event->id, &(struct rdma_conn_param){ .qp_num = 2 }),
+				0);
+}
+
+TEST(a_stopped_listener_takes_all_its_requests_later)
+{
+	enum {
+		REQUESTS = 600
+	}; /* more than its socket holds */
+	struct process child = child_start(answer_all, NULL);
+	struct end *shared = end_open(RDMA_PS_TCP);
+	struct rdma_cm_id *ids[REQUESTS];
+	uint16_t port;
+
+	hear(child, &port, sizeof(port));
+	child_stop(child);
+	for (int i = 0; i < REQUESTS; i++) {
+		assert_int_equal(rdma_create_id(shared->channel, &ids[i], NULL, RDMA_PS_TCP), 0);
+		assert_int_equal(rdma_resolve_addr(ids[i], NULL, address_of(own_host(), port), 1),
+				 0);
+		expect_cm_event(shared, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
+		assert_int_equal(rdma_resolve_route(ids[i], 1), 0);
+		expect_cm_event(shared, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
+		assert_int_equal(rdma_connect(ids[i], &(struct rdma_conn_param){ .qp_num = 2 }), 0);
+	}
+	connect_pair(end_listen(RDMA_PS_TCP, own_host()));
+	assert_int_equal(kill(child.pid, SIGCONT), 0);
+	for (int i = 0; i < REQUESTS; i++)
+		expect_cm_event(shared, RDMA_CM_EVENT_CONNECT_RESPONSE, 0);
+	for (int i = 0; i < REQUESTS; i++)
+		assert_int_equal(rdma_destroy_id(ids[i]), 0);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		CM_TEST(a_connection_outlives_a_new_service_at_every_step),
+		CM_TEST(another_process_keeps_its_listener_and_its_port),
+		CM_TEST(a_peer_that_dies_with_the_service_is_disconnected),
+		CM_TEST(a_peer_that_is_stopped_keeps_its_connection_and_holds_up_nobody),
+		CM_TEST(a_stopped_listener_takes_all_its_requests_later),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}

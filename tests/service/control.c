@@ -1,0 +1,210 @@
+/* Starting the service, and talking to it. */
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "control/cm.h"
+#include "control/control.h"
+#include "rdmacm/service.h"
+
+static const struct control_options options = { .epoll = -1,
+						.status_memory = -1,
+						.program = SERVICE_PROGRAM };
+static struct control control;
+
+static int watch_process(pid_t pid)
+{
+	int process = (int)syscall(SYS_pidfd_open, pid, 0);
+
+	assert_true(process >= 0);
+	return process;
+}
+
+static int end_service(void **state)
+{
+	if (control.is_open) {
+		int process = watch_process(control.service.pid);
+
+		kill(control.service.pid, SIGKILL);
+		is_readable(process, PATIENCE_MS);
+		close(process);
+	}
+	control_close(&control);
+	return fixture_teardown(state);
+}
+
+#define SERVICE_TEST(name) cmocka_unit_test_teardown(name, end_service)
+
+/* Returns the length of one of the service's files under /proc. */
+static size_t read_about_service(const char *name, char *text, size_t room)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/%s", control.service.pid, name);
+
+	int file = open(path, O_RDONLY);
+	ssize_t length = read(file, text, room - 1);
+
+	assert_true(length >= 0);
+	close(file);
+	text[length] = '\0';
+	return length;
+}
+
+static volatile sig_atomic_t disturbances;
+
+static void disturb(void)
+{
+	disturbances++;
+}
+
+static void on_signal(UNUSED int signal)
+{
+	disturb();
+}
+
+TEST(the_program_that_starts_it_cannot_tell_and_passes_nothing_on)
+{
+	cpu_set_t all, one, theirs;
+	char text[4096];
+	int pipe_ends[2];
+
+	assert_int_equal(sched_getaffinity(0, sizeof(all), &all), 0);
+	CPU_ZERO(&one);
+	CPU_SET(sched_getcpu(), &one);
+	assert_int_equal(sched_setaffinity(0, sizeof(one), &one), 0);
+	assert_int_equal(pipe(pipe_ends), 0);
+	pthread_atfork(disturb, disturb, disturb);
+	signal(SIGCHLD, on_signal);
+	signal(SIGTERM, SIG_IGN);
+
+	assert_int_equal(control_open(&control, &options), 0);
+
+	signal(SIGTERM, SIG_DFL);
+	signal(SIGCHLD, SIG_DFL);
+	sched_setaffinity(0, sizeof(all), &all);
+	assert_int_equal(disturbances, 0);
+	assert_int_equal(waitpid(-1, NULL, WNOHANG | __WALL), -1);
+	close(pipe_ends[1]);
+	assert_true(is_readable(pipe_ends[0], 0));
+	assert_int_not_equal(getsid(control.service.pid), getsid(0));
+	assert_int_equal(sched_getaffinity(control.service.pid, sizeof(theirs), &theirs), 0);
+	assert_true(CPU_COUNT(&theirs) >= CPU_COUNT(&all));
+	assert_int_equal(read_about_service("environ", text, sizeof(text)), 0);
+	read_about_service("status", text, sizeof(text));
+	assert_non_null(strstr(text, "SigBlk:\t0000000000000000"));
+	assert_int_equal(strtoull(strstr(text, "SigIgn:") + 7, NULL, 16) & 1 << (SIGTERM - 1), 0);
+}
+
+static void report_service(struct process parent, UNUSED void *argument)
+{
+	meet(parent);
+	assert_int_equal(control_open(&control, &options), 0);
+	tell(parent, &control.service.pid, sizeof(pid_t));
+}
+
+TEST(programs_that_start_together_share_one_service)
+{
+	struct process children[6];
+	pid_t theirs;
+
+	for (size_t i = 0; i < ARRAY_SIZE(children); i++)
+		children[i] = child_start(report_service, NULL);
+	for (size_t i = 0; i < ARRAY_SIZE(children); i++)
+		meet(children[i]);
+	assert_int_equal(control_open(&control, &options), 0);
+	for (size_t i = 0; i < ARRAY_SIZE(children); i++) {
+		hear(children[i], &theirs, sizeof(theirs));
+		assert_int_equal(theirs, control.service.pid);
+		child_finish(children[i]);
+	}
+}
+
+TEST(a_request_that_is_unknown_or_short_is_refused_and_the_next_is_served)
+{
+	assert_int_equal(control_open(&control, &options), 0);
+	assert_true(control.service.features & 1 << FAMILY_CM);
+	assert_int_equal(control_ask(&control, CONTROL_TYPE(FAMILY_CM, 200), NULL, 0, NULL, 0),
+			 ENOSYS);
+	assert_int_equal(control_ask(&control, CONTROL_TYPE(200, 0), NULL, 0, NULL, 0), ENOSYS);
+	assert_int_equal(control_ask(&control, CM_BIND, "", 1, NULL, 0), EINVAL);
+	assert_int_equal(control_ask(&control, CM_BIND, &(struct cm_bind){ 0 },
+				     sizeof(struct cm_bind), NULL, 0),
+			 0);
+}
+
+static void play_another_release(struct process parent, UNUSED void *argument)
+{
+	struct control_greeting greeting = { .protocol = 9999, .package = "99.0" };
+	struct control_message request;
+	int listener = local_listen(CONTROL_SERVICE_NAME);
+	pid_t pid;
+
+	meet(parent);
+	assert_true(is_readable(listener, PATIENCE_MS));
+
+	int socket = local_accept(listener, &pid);
+
+	assert_true(is_readable(socket, PATIENCE_MS));
+	assert_int_equal(control_read(socket, &request), 0);
+	request.header.length = sizeof(greeting);
+	assert_int_equal(control_write(socket, &request.header, &greeting, -1), 0);
+}
+
+TEST(a_service_of_another_protocol_is_named_without_verbose)
+{
+	struct process child = child_start(play_another_release, NULL);
+	int errors = dup(STDERR_FILENO), pipe_ends[2];
+	char text[512] = "";
+
+	meet(child);
+	assert_int_equal(pipe2(pipe_ends, O_NONBLOCK), 0);
+	dup2(pipe_ends[1], STDERR_FILENO);
+
+	int error = control_open(&control, &options);
+
+	dup2(errors, STDERR_FILENO);
+	assert_int_equal(error, EPROTONOSUPPORT);
+	assert_true(read(pipe_ends[0], text, sizeof(text) - 1) > 0);
+	assert_non_null(strstr(text, "from 99.0 (protocol 9999)"));
+	child_finish(child);
+}
+
+TEST(a_missing_or_unwanted_service_is_an_error)
+{
+	struct control_options changed = options;
+
+	changed.program = "/nonexistent";
+	assert_int_equal(control_open(&control, &changed), ENOENT);
+	changed.only_if_running = true;
+	assert_int_equal(control_open(&control, &changed), ECONNREFUSED);
+}
+
+TEST(it_exits_after_its_last_client)
+{
+	assert_int_equal(control_open(&control, &options), 0);
+
+	int process = watch_process(control.service.pid);
+
+	control_close(&control);
+	assert_true(is_readable(process, PATIENCE_MS));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		SERVICE_TEST(the_program_that_starts_it_cannot_tell_and_passes_nothing_on),
+		SERVICE_TEST(programs_that_start_together_share_one_service),
+		SERVICE_TEST(a_request_that_is_unknown_or_short_is_refused_and_the_next_is_served),
+		SERVICE_TEST(a_service_of_another_protocol_is_named_without_verbose),
+		SERVICE_TEST(a_missing_or_unwanted_service_is_an_error),
+		SERVICE_TEST(it_exits_after_its_last_client),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
