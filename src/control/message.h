@@ -28,6 +28,7 @@ enum control_family {
 	FAMILY_SUBNET,
 	FAMILY_HOST,
 	FAMILY_STATUS,
+	FAMILY_XRC,
 	FAMILY_COUNT,
 };
 

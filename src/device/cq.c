@@ -37,11 +37,12 @@ static int allocate(struct cq *cq, int size, bool with_extras)
 			      size, limit);
 
 	uint32_t slots = next_power_of_two(size + 1);
-	struct completion *entries = malloc(slots * sizeof(*entries));
+	struct completion *entries =
+		storage_allocate(cq->parent, slots * sizeof(*entries), STORAGE_COMPLETIONS);
 	struct completion_extra *extras = with_extras ? malloc(slots * sizeof(*extras)) : NULL;
 
 	if (!entries || (with_extras && !extras)) {
-		free(entries);
+		storage_free(entries);
 		free(extras);
 		return refuse(ENOMEM, "out of memory for %d completions", size);
 	}
@@ -50,7 +51,7 @@ static int allocate(struct cq *cq, int size, bool with_extras)
 		if (extras)
 			extras[i] = cq->extras[(cq->head + i) & cq->mask];
 	}
-	free(cq->entries);
+	storage_free(cq->entries);
 	free(cq->extras);
 	cq->entries = entries;
 	cq->extras = extras;
@@ -100,6 +101,8 @@ struct cq *cq_create(struct context *context, const struct ibv_cq_init_attr_ex *
 	if (!cq)
 		return NULL;
 	cq->has_timestamps = attr->wc_flags & TIMESTAMPS;
+	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD)
+		cq->parent = to_pd(attr->parent_domain);
 	if (allocate(cq, (int)attr->cqe, cq->has_timestamps || features & CQ_WITH_SOURCES))
 		return object_abandon(&cq->object);
 	if (extended) {
@@ -110,10 +113,8 @@ struct cq *cq_create(struct context *context, const struct ibv_cq_init_attr_ex *
 		cq->channel = to_channel(attr->channel);
 		cq->channel->ibv.refcnt = (int)++cq->channel->object.users;
 	}
-	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) {
-		cq->parent = to_pd(attr->parent_domain);
+	if (cq->parent)
 		cq->parent->object.users++;
-	}
 	cq->ignores_overrun = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS &&
 			      attr->flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
 	cq->ibv.context = &context->verbs.context;
@@ -143,7 +144,7 @@ void cq_finish(struct object *object)
 		cq->parent->object.users--;
 	timer_stop(&object->device->moderation, &cq->timer);
 	free(cq->event);
-	free(cq->entries);
+	storage_free(cq->entries);
 	free(cq->extras);
 }
 

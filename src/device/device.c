@@ -15,9 +15,11 @@ static const struct {
 	const char *limit_name; /* NULL if only memory limits it */
 	size_t limit_offset;
 } object_kinds[OBJECT_KIND_COUNT] = {
+	[OBJECT_QP_HANDLE] = { .name = "QP" },
 	[OBJECT_QP] = { "QP", LIMIT(max_qp) },
 	[OBJECT_WINDOW] = { "memory window", LIMIT(max_mw) },
 	[OBJECT_REGION] = { "memory region", LIMIT(max_mr) },
+	[OBJECT_DEVICE_MEMORY] = { .name = "device memory" },
 	[OBJECT_AH] = { "address handle", LIMIT(max_ah) },
 	[OBJECT_SRQ] = { "SRQ", LIMIT(max_srq) },
 	[OBJECT_CQ] = { "CQ", LIMIT(max_cq) },
@@ -83,6 +85,9 @@ int context_attach(struct context *context, struct device *device)
 	}
 	context->device = device;
 	context->verbs.context.async_fd = context->events.descriptor;
+	/* It takes no commands, but programs duplicate it before they learn that they cannot
+	 * import. */
+	context->verbs.context.cmd_fd = context->events.descriptor;
 	for (int kind = 0; kind < OBJECT_KIND_COUNT; kind++)
 		list_init(&context->objects[kind]);
 	list_append(&device->contexts, &context->link);

@@ -17,9 +17,11 @@
 
 /* An object uses only objects of later kinds, or earlier objects of its own kind. */
 enum object_kind {
+	OBJECT_QP_HANDLE,
 	OBJECT_QP,
 	OBJECT_WINDOW,
 	OBJECT_REGION,
+	OBJECT_DEVICE_MEMORY,
 	OBJECT_AH,
 	OBJECT_SRQ,
 	OBJECT_CQ,
@@ -44,6 +46,7 @@ struct device {
 	struct list contexts;
 	uint32_t object_counts[OBJECT_KIND_COUNT];
 	uint32_t key_count;
+	uint64_t memory_lent;  /* bytes of device memory */
 	struct table xrc_srqs; /* by number */
 	struct peers peers;    /* EFA only */
 	struct random_pool random;
@@ -58,6 +61,7 @@ struct context {
 	/* What never changes about the port, which may be read without the lock. */
 	uint32_t port_cap_flags;
 	uint8_t link_layer;
+	bool is_closing;
 	struct verbs_context verbs;
 };
 

@@ -1,9 +1,13 @@
 #include "device/domain.h"
 
 #include <fcntl.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "util/local.h"
+
+/* A newer header's flag for a confidential guest, whose devices cannot reach ordinary memory. */
+#define PARENT_ALLOWS_UNPROTECTED (1 << 2)
 
 struct ibv_pd *pd_create(struct context *context)
 {
@@ -19,14 +23,18 @@ struct ibv_pd *pd_create(struct context *context)
 struct ibv_pd *pd_create_parent(struct context *context,
 				const struct ibv_parent_domain_init_attr *attr)
 {
-	uint32_t known =
-		IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+	uint32_t known = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS |
+			 IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT | PARENT_ALLOWS_UNPROTECTED;
+	bool allocates = attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS;
 
 	if (attr->comp_mask & ~known)
 		return refuse_null(EINVAL, "comp_mask has the unknown bits %#x",
 				   attr->comp_mask & ~known);
 	if (!attr->pd)
 		return refuse_null(EINVAL, "pd is NULL, but a parent domain extends one");
+	if (allocates && (!attr->alloc || !attr->free))
+		return refuse_null(EINVAL,
+				   "IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS needs alloc and free");
 
 	struct pd *inner = to_pd(attr->pd);
 	struct thread_domain *thread = attr->td ? to_thread_domain(attr->td) : NULL;
@@ -42,6 +50,12 @@ struct ibv_pd *pd_create_parent(struct context *context,
 
 	struct pd *pd = to_pd(created);
 
+	if (allocates) {
+		pd->allocators.alloc = attr->alloc;
+		pd->allocators.free = attr->free;
+	}
+	if (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)
+		pd->allocators.pd_context = attr->pd_context;
 	pd->domain = inner->domain;
 	pd->inner = inner;
 	inner->object.users++;
@@ -59,6 +73,46 @@ void pd_finish(struct object *object)
 		pd->inner->object.users--;
 	if (pd->thread)
 		pd->thread->object.users--;
+}
+
+/* Comes before the bytes, and says who takes them back. */
+struct storage {
+	alignas(max_align_t) struct pd *lender;
+	enum storage_use use;
+};
+
+void *storage_allocate(struct pd *pd, size_t size, enum storage_use use)
+{
+	void *declined = IBV_ALLOCATOR_USE_DEFAULT; /* NOLINT(performance-no-int-to-ptr) */
+	struct storage *storage = declined;
+
+	size += sizeof(*storage);
+	if (pd && pd->allocators.alloc)
+		storage = pd->allocators.alloc(&pd->ibv, pd->allocators.pd_context, size,
+					       CACHE_LINE, use);
+	if (storage == declined) {
+		pd = NULL;
+		storage = malloc(size);
+	}
+	if (!storage)
+		return NULL;
+	*storage = (struct storage){ pd, use };
+	return storage + 1;
+}
+
+void storage_free(void *bytes)
+{
+	if (!bytes)
+		return;
+
+	struct storage *storage = (struct storage *)bytes - 1;
+	struct pd *pd = storage->lender;
+
+	/* Closing a context makes no callback in rdma-core, so a program does not expect one. */
+	if (!pd)
+		free(storage);
+	else if (!pd->object.context->is_closing)
+		pd->allocators.free(&pd->ibv, pd->allocators.pd_context, storage, storage->use);
 }
 
 struct ibv_td *thread_domain_create(struct context *context, const struct ibv_td_init_attr *attr)
@@ -85,7 +139,7 @@ static const struct xrcd *find_by_file(const struct xrcd *wanted)
 	return NULL;
 }
 
-static int tie_to_file(struct xrcd *xrcd, int file, int flags)
+static int tie_to_file(struct xrcd *xrcd, int file)
 {
 	struct stat status;
 
@@ -96,10 +150,6 @@ static int tie_to_file(struct xrcd *xrcd, int file, int flags)
 
 	const struct xrcd *existing = find_by_file(xrcd);
 
-	if (existing && flags & O_EXCL)
-		return refuse(EINVAL, "oflags has O_EXCL, but the file already has an XRC domain");
-	if (!existing && !(flags & O_CREAT))
-		return refuse(EAGAIN, "the file has no XRC domain in this process: add O_CREAT");
 	if (existing)
 		xrcd->domain = existing->domain;
 	xrcd->file = fcntl(file, F_DUPFD_CLOEXEC, 0);
@@ -123,7 +173,7 @@ struct ibv_xrcd *xrcd_open(struct context *context, const struct ibv_xrcd_init_a
 	xrcd->domain = xrcd->object.handle;
 	xrcd->file = -1;
 	xrcd->ibv.context = &context->verbs.context;
-	if (attr->fd != -1 && tie_to_file(xrcd, attr->fd, attr->oflags))
+	if (attr->fd != -1 && tie_to_file(xrcd, attr->fd))
 		return object_abandon(&xrcd->object);
 	return &xrcd->ibv;
 }

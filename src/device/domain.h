@@ -15,6 +15,7 @@ struct pd {
 	uint32_t domain; /* what keys and QPs compare; a parent domain shares its PD's */
 	struct pd *inner;
 	struct thread_domain *thread;
+	struct ibv_parent_domain_init_attr allocators; /* zeroed if it has none */
 	struct ibv_pd ibv;
 };
 
@@ -24,6 +25,7 @@ struct xrcd {
 	int file;        /* kept open so that its inode is not reused; -1 for none */
 	dev_t filesystem;
 	ino_t inode;
+	bool is_held; /* the service counts it among the users of the file */
 	struct ibv_xrcd ibv;
 };
 
@@ -47,7 +49,19 @@ struct ibv_pd *pd_create_parent(struct context *context,
 				const struct ibv_parent_domain_init_attr *attr);
 void pd_finish(struct object *object);
 
+/* The resource_type that a parent domain's allocators are given. */
+enum storage_use {
+	STORAGE_SENDS = 1,
+	STORAGE_RECEIVES,
+	STORAGE_COMPLETIONS,
+};
+
+/* Storage for a queue: from the program, if `pd` has allocators. `pd` may be NULL. Silent. */
+void *storage_allocate(struct pd *pd, size_t size, enum storage_use use);
+void storage_free(void *storage);
+
 struct ibv_td *thread_domain_create(struct context *context, const struct ibv_td_init_attr *attr);
 
+/* Whether the flags allow it is for the caller to ask the service. */
 struct ibv_xrcd *xrcd_open(struct context *context, const struct ibv_xrcd_init_attr *attr);
 void xrcd_finish(struct object *object);

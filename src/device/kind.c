@@ -76,6 +76,7 @@ static const struct model common = {
 		.hca_core_clock = 1000000, /* kHz: a tick is a nanosecond */
 		.device_cap_flags_ex = CAPABILITIES,
 		.cq_mod_caps = { .max_cq_count = UINT16_MAX, .max_cq_period = 4095 },
+		.max_dm_size = 256 << 10,
 		.phys_port_cnt_ex = 1,
 	},
 	.port = {

@@ -302,3 +302,21 @@ int port_init(struct port *port, const struct model *model)
 	add_link_local(port, port->guid, 0);
 	return 0;
 }
+
+struct port_rate port_rate(const struct port *port)
+{
+	/* Both attributes have one bit set; these go by its position. */
+	static const int widths[] = { 1, 4, 8, 12, 2 };
+	static const struct {
+		const char *name;
+		int tenths; /* of a Gb/s, on each lane */
+	} speeds[] = { { "SDR", 25 },  { "DDR", 50 },  { "QDR", 100 }, { "FDR10", 100 },
+		       { "FDR", 140 }, { "EDR", 250 }, { "HDR", 500 }, { "NDR", 1000 } };
+	size_t width = (size_t)ffs(port->attr.active_width) - 1;
+	size_t speed = (size_t)ffs(port->attr.active_speed) - 1;
+
+	if (width >= ARRAY_SIZE(widths) || speed >= ARRAY_SIZE(speeds))
+		return (struct port_rate){ 0 };
+	return (struct port_rate){ widths[width] * speeds[speed].tenths, widths[width],
+				   speeds[speed].name };
+}

@@ -42,6 +42,15 @@ int port_check_number(uint32_t number);
 /* Returns the slot that holds `gid`, or -1. */
 int port_find_gid(const struct port *port, const union ibv_gid *gid);
 
+/* The rate that the port reports; all zero if its attributes name none. */
+struct port_rate {
+	int tenths; /* of a Gb/s */
+	int lanes;
+	const char *name; /* of a lane's speed */
+};
+
+struct port_rate port_rate(const struct port *port);
+
 static inline bool port_is_ethernet(const struct port *port)
 {
 	return port->attr.link_layer == IBV_LINK_LAYER_ETHERNET;

@@ -127,7 +127,7 @@ static int make_queues(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 	cap->max_recv_sge = max_u64(cap->max_recv_sge, 1);
 	qp->receives = &qp->own_receives;
 	return receive_queue_init(qp->receives, cap->max_recv_wr, cap->max_recv_sge,
-				  to_pd(attr->pd)->domain);
+				  to_pd(attr->pd));
 }
 
 static void count_uses(struct qp *qp, int change)
@@ -161,7 +161,7 @@ static void take_parts(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 
 static void free_queues(struct qp *qp)
 {
-	free(qp->sends.entries);
+	storage_free(qp->sends.entries);
 	receive_queue_finish(&qp->own_receives);
 }
 
@@ -175,6 +175,7 @@ struct qp *qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr, 
 	if (!qp)
 		return NULL;
 	qp->type = attr->qp_type;
+	list_init(&qp->handles);
 	if (make_queues(qp, attr)) {
 		free_queues(qp);
 		return object_abandon(&qp->object);
@@ -224,7 +225,15 @@ void qp_finish(struct qp *qp)
 	free_queues(qp);
 }
 
-void qp_raise(struct qp *qp, enum ibv_event_type type)
+static void raise_on(struct qp *qp, enum ibv_event_type type)
 {
 	event_raise(&qp->object, (struct ibv_async_event){ { .qp = &qp->ibv }, type });
+}
+
+void qp_raise(struct qp *qp, enum ibv_event_type type)
+{
+	if (list_is_empty(&qp->handles))
+		raise_on(qp, type);
+	list_for_each(struct qp, handle, &qp->handles, handles)
+		raise_on(handle, type);
 }

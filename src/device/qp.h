@@ -71,6 +71,9 @@ struct qp {
 	struct pd *pd;
 	struct srq *srq;
 	struct xrcd *xrcd;
+	/* The program reaches an XRC receive QP through handles, which are QPs in name only. */
+	struct qp *shared;   /* of a handle */
+	struct list handles; /* of the QP: their list. Of a handle: its place on that */
 	union {
 		struct ibv_qp ibv;
 		struct ibv_qp_ex ex;

@@ -7,7 +7,8 @@ static int allocate(struct receive_queue *queue, uint32_t capacity)
 {
 	struct receive_queue old = *queue;
 	uint32_t slots = next_power_of_two(capacity);
-	char *entries = malloc((size_t)slots * queue->stride);
+	char *entries =
+		storage_allocate(queue->pd, (size_t)slots * queue->stride, STORAGE_RECEIVES);
 
 	if (!entries)
 		return refuse(ENOMEM, "out of memory for %u receives", capacity);
@@ -16,23 +17,23 @@ static int allocate(struct receive_queue *queue, uint32_t capacity)
 	queue->capacity = capacity;
 	for (uint32_t index = old.head; index != old.tail; index++)
 		memcpy(receive_at(queue, index), receive_at(&old, index), queue->stride);
-	free(old.entries);
+	storage_free(old.entries);
 	return 0;
 }
 
 int receive_queue_init(struct receive_queue *queue, uint32_t capacity, uint32_t max_sge,
-		       uint32_t domain)
+		       struct pd *pd)
 {
-	*queue = (struct receive_queue){ .stride = receive_size(max_sge),
-					 .max_sge = max_sge,
-					 .domain = domain };
+	*queue = (struct receive_queue){
+		.stride = receive_size(max_sge), .max_sge = max_sge, .domain = pd->domain, .pd = pd
+	};
 	list_init(&queue->starved);
 	return allocate(queue, capacity);
 }
 
 void receive_queue_finish(struct receive_queue *queue)
 {
-	free(queue->entries);
+	storage_free(queue->entries);
 }
 
 static inline int post_one(struct receive_queue *queue, const struct ibv_recv_wr *wr)
@@ -161,7 +162,7 @@ struct ibv_srq *srq_create(struct context *context, struct ibv_srq_init_attr_ex 
 		return NULL;
 	if (check_creation(context, attr, type) ||
 	    receive_queue_init(&srq->queue, attr->attr.max_wr, max_u64(attr->attr.max_sge, 1),
-			       to_pd(attr->pd)->domain))
+			       to_pd(attr->pd)))
 		return object_abandon(&srq->object);
 	attr->attr.max_sge = srq->queue.max_sge;
 	srq->pd = to_pd(attr->pd);

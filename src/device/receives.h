@@ -19,6 +19,7 @@ struct receive_queue {
 	/* The transport's: whether one was taken lately, and who waits for the next. */
 	bool in_use;
 	struct list starved;
+	struct pd *pd;
 };
 
 struct srq {
@@ -54,7 +55,7 @@ static inline struct receive *receive_at(const struct receive_queue *queue, uint
 }
 
 int receive_queue_init(struct receive_queue *queue, uint32_t capacity, uint32_t max_sge,
-		       uint32_t domain);
+		       struct pd *pd);
 void receive_queue_finish(struct receive_queue *queue);
 /* Posts a chain of receives, up to the first that it refuses. */
 int receive_queue_post(struct receive_queue *queue, struct ibv_recv_wr *wr,

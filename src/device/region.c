@@ -1,6 +1,7 @@
 #include "device/region.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "device/memory.h"
 
@@ -9,6 +10,8 @@ enum {
 	KNOWN_ACCESS = RIGHTS | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB |
 		       IBV_ACCESS_OPTIONAL_RANGE,
 	REMOTE_CHANGE = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
+	/* IBV_ACCESS_FLUSH_GLOBAL and IBV_ACCESS_FLUSH_PERSISTENT, which older headers lack. */
+	FLUSH_ACCESS = 3 << 8,
 };
 
 static int check_on_demand(const struct model *model, const struct extent *extent)
@@ -27,6 +30,9 @@ static int check_on_demand(const struct model *model, const struct extent *exten
 
 int region_check_access(uint32_t access, uint32_t known)
 {
+	if (access & FLUSH_ACCESS)
+		return refuse(EOPNOTSUPP,
+			      "access has IBV_ACCESS_FLUSH_*, but the device cannot FLUSH");
 	if (access & ~known)
 		return refuse(EINVAL, "access has the unknown bits %#x", access & ~known);
 	if (access & REMOTE_CHANGE && !(access & IBV_ACCESS_LOCAL_WRITE))
@@ -35,17 +41,11 @@ int region_check_access(uint32_t access, uint32_t known)
 	return 0;
 }
 
-int region_prepare(const struct model *model, const struct extent *extent)
+int region_check_extent(const struct model *model, const struct extent *extent)
 {
-	uint32_t access = extent->access;
-	bool writable = access & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
-	int error = region_check_access(access, KNOWN_ACCESS);
-
-	if (error)
-		return error;
-	if (model_is_efa(model) && access & (IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND))
+	if (model_is_efa(model) && extent->access & (IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND))
 		return refuse(EOPNOTSUPP, "access is %#x, but EFA has neither atomics nor windows",
-			      access);
+			      extent->access);
 	if (extent->length > model->attr.orig_attr.max_mr_size)
 		return refuse(EINVAL,
 			      "length is %" PRIu64 ", but the device's max_mr_size is %" PRIu64,
@@ -55,6 +55,25 @@ int region_prepare(const struct model *model, const struct extent *extent)
 		return refuse(EINVAL,
 			      "%" PRIu64 " bytes at %#" PRIx64 " pass the end of the address space",
 			      extent->length, max_u64(extent->host, extent->iova));
+	if (!(extent->access & IBV_ACCESS_ZERO_BASED) &&
+	    (extent->host ^ extent->iova) % getpagesize())
+		return refuse(EINVAL,
+			      "iova is %#" PRIx64 ", but must lie %#" PRIx64
+			      " bytes into a page, as the memory does",
+			      extent->iova, extent->host % getpagesize());
+	return 0;
+}
+
+int region_prepare(const struct model *model, const struct extent *extent)
+{
+	uint32_t access = extent->access;
+	bool writable = region_needs_writing(access);
+	int error = region_check_access(access, KNOWN_ACCESS);
+
+	if (!error)
+		error = region_check_extent(model, extent);
+	if (error)
+		return error;
 	if (access & IBV_ACCESS_ON_DEMAND)
 		return check_on_demand(model, extent);
 	if (memory_populate(extent->host, extent->length, writable))
@@ -110,6 +129,7 @@ struct region *region_create_null(struct pd *pd)
 
 	struct key_entry entry = *key_find(region->object.device, region->ibv.lkey);
 
+	region->is_fixed = true;
 	entry.backing = BACKING_NULL;
 	key_replace(region->object.device, entry);
 	return region;
@@ -135,6 +155,28 @@ int region_change(struct region *region, struct pd *pd, const struct extent *ext
 			      region->object.users);
 	region->pd->object.users--;
 	key_replace(region->object.device, describe(region, pd, extent));
+	return 0;
+}
+
+int region_find_on_demand(struct pd *pd, const struct ibv_sge *sge, bool writable, uint64_t *host)
+{
+	const struct key_entry *entry = key_find(pd->object.context->device, sge->lkey);
+
+	if (!entry || entry->key != sge->lkey)
+		return refuse(ENOENT, "lkey %#x is not registered", sge->lkey);
+	if (entry->kind != KEY_REGION || entry->backing != BACKING_ON_DEMAND)
+		return refuse(EINVAL, "lkey %#x needs a region with IBV_ACCESS_ON_DEMAND",
+			      sge->lkey);
+	if (entry->domain != pd->domain)
+		return refuse(EPERM, "lkey %#x is in another protection domain", sge->lkey);
+	if (writable && !(entry->rights & IBV_ACCESS_LOCAL_WRITE))
+		return refuse(EPERM, "lkey %#x lacks IBV_ACCESS_LOCAL_WRITE", sge->lkey);
+	if (!key_covers(entry, sge->addr, sge->length))
+		return refuse(EFAULT,
+			      "the %u bytes at %#" PRIx64 " pass the region's %" PRIu64
+			      " at %#" PRIx64,
+			      sge->length, sge->addr, entry->length, entry->iova);
+	*host = key_host_address(entry, sge->addr);
 	return 0;
 }
 

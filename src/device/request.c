@@ -90,7 +90,8 @@ int send_queue_init(struct qp *qp, const struct ibv_qp_init_attr_ex *attr)
 	queue->stride = sizeof(struct request) + round_up(data, alignof(struct request)) +
 			(qp_is_datagram(qp) ? sizeof(struct route) : 0);
 	queue->mask = slots - 1;
-	queue->entries = malloc((size_t)slots * queue->stride);
+	queue->entries =
+		storage_allocate(to_pd(attr->pd), (size_t)slots * queue->stride, STORAGE_SENDS);
 	return queue->entries ? 0 : refuse(ENOMEM, "out of memory for %u send requests", slots);
 }
 
@@ -123,6 +124,8 @@ int request_refuse(const struct qp *qp, unsigned opcode, unsigned flags)
 
 int request_refuse_state(const struct qp *qp)
 {
+	if (qp->type == IBV_QPT_XRC_RECV)
+		return refuse(EINVAL, "QP %#x is an XRC receive QP, which cannot send", qp->number);
 	return refuse(EINVAL, "QP %#x is in %s: move it to RTS before posting sends", qp->number,
 		      qp_state_name(qp->state));
 }

@@ -74,7 +74,7 @@ static inline int request_set_sges(const struct qp *qp, struct request *request,
 	uint64_t length = 0;
 
 	if (unlikely(count > qp->cap.max_send_sge))
-		return refuse(EINVAL,
+		return refuse(ENOMEM,
 			      "QP %#x: num_sge is %d, but the QP was made with max_send_sge %u",
 			      qp->number, (int)count, qp->cap.max_send_sge);
 	for (size_t i = 0; i < count; i++) {

@@ -1,7 +1,11 @@
 /* Making QPs, and ending objects of every kind. */
 #include <stdlib.h>
 
+#include "device/mapped.h"
 #include "engine/engine.h"
+#include "engine/xrc.h"
+
+static void discard(struct object *object);
 
 struct ibv_qp *engine_create_qp(struct context *context, struct ibv_qp_init_attr_ex *attr)
 {
@@ -18,7 +22,34 @@ struct ibv_qp *engine_create_qp(struct context *context, struct ibv_qp_init_attr
 	if (!endpoint)
 		return NULL;
 	leases_take(&engine->leases);
-	return &endpoint->qp.ibv;
+	if (!endpoint->qp.xrcd)
+		return &endpoint->qp.ibv;
+
+	struct ibv_qp *handle = xrc_add_handle(&endpoint->qp, endpoint->qp.xrcd, attr->qp_context);
+
+	if (!handle)
+		discard(&endpoint->qp.object);
+	return handle;
+}
+
+static void finish_handle(struct object *object)
+{
+	struct qp *unused = xrc_finish_handle(container_of(object, struct qp, object));
+
+	if (unused)
+		discard(&unused->object);
+}
+
+static void finish_region(struct object *object)
+{
+	struct region *region = container_of(object, struct region, object);
+
+	region_finish(object);
+	if (!region->mapping.iov_base)
+		return;
+	/* Or a direct write could land in whatever is mapped there next. */
+	rings_await_direct_writes(&engine_of(object)->rings);
+	mapped_region_finish(region);
 }
 
 static void finish_qp(struct object *object)
@@ -41,14 +72,16 @@ static const struct {
 	void (*finish)(struct object *object);
 	const char *users;
 } endings[OBJECT_KIND_COUNT] = {
+	[OBJECT_QP_HANDLE] = { finish_handle, NULL },
 	[OBJECT_QP] = { finish_qp, "multicast groups" },
 	[OBJECT_WINDOW] = { window_finish, NULL },
-	[OBJECT_REGION] = { region_finish, "bound memory windows" },
+	[OBJECT_REGION] = { finish_region, "bound memory windows" },
+	[OBJECT_DEVICE_MEMORY] = { device_memory_finish, "regions" },
 	[OBJECT_AH] = { ah_finish, NULL },
 	[OBJECT_SRQ] = { finish_srq, "QPs" },
 	[OBJECT_CQ] = { cq_finish, "QP or SRQ queues" },
 	[OBJECT_CHANNEL] = { channel_finish, "CQs" },
-	[OBJECT_XRCD] = { xrcd_finish, "QPs or SRQs" },
+	[OBJECT_XRCD] = { xrc_finish_domain, "QPs or SRQs" },
 	[OBJECT_PD] = { pd_finish, "QPs, regions, address handles or other objects" },
 	[OBJECT_THREAD_DOMAIN] = { NULL, "parent domains" },
 };
@@ -58,6 +91,13 @@ static void finish(struct object *object)
 	if (endings[object->kind].finish)
 		endings[object->kind].finish(object);
 	object_retire(object);
+}
+
+/* For an object whose events nobody will acknowledge. */
+static void discard(struct object *object)
+{
+	finish(object);
+	free(object);
 }
 
 int engine_destroy(struct object *object)
@@ -79,13 +119,8 @@ void engine_free(struct object *object)
 /* As the kernel does when a process closes the device. */
 void engine_destroy_all(struct context *context)
 {
-	for (int kind = 0; kind < OBJECT_KIND_COUNT; kind++) {
-		while (!list_is_empty(&context->objects[kind])) {
-			struct object *object =
-				container_of(context->objects[kind].previous, struct object, link);
-
-			finish(object);
-			free(object);
-		}
-	}
+	context->is_closing = true;
+	for (int kind = 0; kind < OBJECT_KIND_COUNT; kind++)
+		while (!list_is_empty(&context->objects[kind]))
+			discard(container_of(context->objects[kind].previous, struct object, link));
 }

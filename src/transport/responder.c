@@ -12,7 +12,9 @@ enum outcome {
 	INVALID_REQUEST, /* out of sequence, not enabled, or of the wrong length */
 	ACCESS_DENIED,   /* by an rkey */
 	RECEIVE_TOO_SHORT,
-	RECEIVE_FAULT, /* its lkey or range is bad */
+	RECEIVE_FAULT,    /* its lkey or range is bad */
+	IMMEDIATE_DENIED, /* by an rkey, in a packet that has taken a receive */
+	INVALIDATION_DENIED,
 };
 
 /* A burst on its way through the checks. */
@@ -146,7 +148,7 @@ static enum outcome take_send(const struct arrival *arrival)
 			      receive->length);
 	if (unlikely(invalidates) && !key_can_invalidate(arrival->device, arrival->inbox.domain,
 							 endpoint->qp.number, burst->immediate))
-		return ACCESS_DENIED;
+		return INVALIDATION_DENIED;
 	if (unlikely(!buffer_write(arrival->device, buffer, offset, arrival->payload, burst->length,
 				   last)))
 		return reject(arrival, RECEIVE_FAULT, "met a receive that %s",
@@ -157,6 +159,18 @@ static enum outcome take_send(const struct arrival *arrival)
 	if (last)
 		complete_receive(endpoint, &arrival->inbox, burst, offset + burst->length, NULL);
 	return DONE;
+}
+
+/* On the wire only a WRITE's last packet tells of its immediate, and the first is what fails. */
+static COLD enum outcome deny_write(const struct arrival *arrival, bool notifies)
+{
+	unsigned service = arrival->endpoint->service;
+
+	if (!notifies || burst_packet_count(arrival->burst) > 1 ||
+	    (service != SERVICE_RC && service != SERVICE_XRC))
+		return ACCESS_DENIED;
+	take_receive(arrival);
+	return IMMEDIATE_DENIED;
 }
 
 static enum outcome take_write(const struct arrival *arrival)
@@ -190,7 +204,7 @@ static enum outcome take_write(const struct arrival *arrival)
 
 		if (unlikely(!entry || !memory_write(arrival->device, entry, address,
 						     arrival->payload, burst->length, last)))
-			return ACCESS_DENIED;
+			return deny_write(arrival, notifies);
 	}
 	count_data(arrival, offset);
 	if (notifies) {
@@ -353,6 +367,8 @@ static COLD void refuse_arrival(const struct arrival *arrival, enum outcome outc
 		[ACCESS_DENIED] = { NAK_REMOTE_ACCESS, IBV_WC_SUCCESS },
 		[RECEIVE_TOO_SHORT] = { NAK_INVALID_REQUEST, IBV_WC_LOC_LEN_ERR },
 		[RECEIVE_FAULT] = { NAK_REMOTE_OPERATION, IBV_WC_LOC_PROT_ERR },
+		[IMMEDIATE_DENIED] = { NAK_REMOTE_ACCESS, IBV_WC_LOC_ACCESS_ERR },
+		[INVALIDATION_DENIED] = { NAK_REMOTE_ACCESS, IBV_WC_MW_BIND_ERR },
 	};
 	struct endpoint *endpoint = arrival->endpoint;
 	struct responder *responder = &endpoint->responder;

@@ -93,11 +93,12 @@ static int open_context(struct ibv_device *device, struct context **opened)
 
 	verbs->sz = sizeof(*verbs);
 	verbs->context.device = device;
-	verbs->context.cmd_fd = -1;
 	verbs->context.num_comp_vectors = COMPLETION_VECTORS;
 	verbs->context.abi_compat = __VERBS_ABI_IS_EXTENDED; /* NOLINT(performance-no-int-to-ptr) */
 	query_set_operations(verbs);
 	memory_set_operations(verbs);
+	mapped_set_operations(verbs);
+	unsupported_set_operations(verbs);
 	cq_set_operations(verbs);
 	srq_set_operations(verbs);
 	qp_set_operations(verbs);

@@ -1,4 +1,5 @@
 /* Domains, memory regions and memory windows. */
+#include "engine/xrc.h"
 #include "verbs/verb.h"
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
@@ -37,7 +38,7 @@ static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_i
 {
 	if (verb_enter(context, "ibv_open_xrcd"))
 		return NULL;
-	return verb_leave_with(context, xrcd_open(to_context(context), attr));
+	return verb_leave_with(context, xrc_open_domain(to_context(context), attr));
 }
 
 static int close_xrcd(struct ibv_xrcd *xrcd)
@@ -58,11 +59,6 @@ static int prepare_unlocked(struct ibv_context *context, const struct extent *ex
 	return error;
 }
 
-static struct ibv_mr *leave_with_region(struct ibv_context *context, struct region *region)
-{
-	return verb_leave_with(context, region ? &region->ibv : NULL);
-}
-
 EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 				       unsigned int access)
 {
@@ -74,7 +70,7 @@ EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t len
 	int error = prepare_unlocked(pd->context, &extent);
 
 	if (!error)
-		return leave_with_region(pd->context, region_create(to_pd(pd), &extent));
+		return verb_leave_with_region(pd->context, region_create(to_pd(pd), &extent));
 	verb_leave(pd->context, error);
 	return NULL;
 }
@@ -94,13 +90,15 @@ static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 {
 	if (verb_enter(pd->context, "ibv_alloc_null_mr"))
 		return NULL;
-	return leave_with_region(pd->context, region_create_null(to_pd(pd)));
+	return verb_leave_with_region(pd->context, region_create_null(to_pd(pd)));
 }
 
 static int reregister(struct region *region, int flags, struct ibv_pd *pd, struct extent wanted)
 {
 	struct extent extent = region_extent(region);
 
+	if (region->is_fixed)
+		return refuse(EINVAL, "a null, dma-buf or device memory region cannot be changed");
 	if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED || !flags)
 		return refuse(EINVAL, "flags is %#x, but must be made of IBV_REREG_MR_CHANGE_*",
 			      flags);
@@ -141,6 +139,44 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 	return verb_destroy(&to_region(mr)->object, __func__);
 }
 
+static int prefetch(struct pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+		    const struct ibv_sge *sge)
+{
+	struct engine *engine = context_engine(pd->object.context);
+	bool writable = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
+	uint64_t host;
+	int error = region_find_on_demand(pd, sge, writable, &host);
+
+	/* The device sees a page as soon as the program has it. */
+	if (error || advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+		return error;
+	engine_unlock(engine);
+	error = memory_populate(host, sge->length, writable);
+	engine_lock(engine);
+	/* Without the flag a card prefetches later, and cannot tell of a failure. */
+	if (error && flags & IBV_ADVISE_MR_FLAG_FLUSH)
+		return refuse(EFAULT, "the %u bytes at %p are not all mapped for %s", sge->length,
+			      to_pointer(host), writable ? "writing" : "reading");
+	return 0;
+}
+
+static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+		     struct ibv_sge *sges, uint32_t count)
+{
+	int error = verb_enter(pd->context, "ibv_advise_mr");
+
+	if (error)
+		return error;
+	if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+		error = refuse(EOPNOTSUPP, "advice is %u, which the device does not know", advice);
+	else if (flags & ~IBV_ADVISE_MR_FLAG_FLUSH || !count)
+		error = refuse(EINVAL, "flags may have only IBV_ADVISE_MR_FLAG_FLUSH, and num_sge "
+				       "must be at least 1");
+	for (uint32_t i = 0; i < count && !error; i++)
+		error = prefetch(to_pd(pd), advice, flags, &sges[i]);
+	return verb_leave(pd->context, error);
+}
+
 static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
 	if (verb_enter(pd->context, "ibv_alloc_mw"))
@@ -160,6 +196,7 @@ void memory_set_operations(struct verbs_context *verbs)
 	verbs->dealloc_td = dealloc_td;
 	verbs->open_xrcd = open_xrcd;
 	verbs->close_xrcd = close_xrcd;
+	verbs->advise_mr = advise_mr;
 	verbs->alloc_null_mr = alloc_null_mr;
 	verbs->context.ops.alloc_mw = alloc_mw;
 	verbs->context.ops.dealloc_mw = dealloc_mw;

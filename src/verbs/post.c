@@ -90,7 +90,7 @@ static inline int post_receives(struct object *object, struct ibv_recv_wr *wr,
 		return error;
 	}
 	engine_lock(engine_of(object));
-	if (object->kind == OBJECT_QP)
+	if (object->kind != OBJECT_SRQ)
 		error = endpoint_post_receives(container_of(object, struct endpoint, qp.object), wr,
 					       bad);
 	else

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "util/local.h"
+#include "util/names.h"
 #include "verbs/compat.h"
 #include "verbs/verb.h"
 
@@ -57,9 +58,37 @@ int query_gid_type(struct ibv_context *context, uint8_t port, unsigned index, in
 	return 0;
 }
 
+EXPORT const char *wr_opcode_str(enum ibv_wr_opcode opcode);
+
+const char *wr_opcode_str(enum ibv_wr_opcode opcode)
+{
+	static const char *const names[] = {
+		[IBV_WR_RDMA_WRITE] = "rdma-write",
+		[IBV_WR_RDMA_WRITE_WITH_IMM] = "rdma-write-with-imm",
+		[IBV_WR_SEND] = "send",
+		[IBV_WR_SEND_WITH_IMM] = "send-with-imm",
+		[IBV_WR_RDMA_READ] = "rdma-read",
+		[IBV_WR_ATOMIC_CMP_AND_SWP] = "atomic-cmp-and-swp",
+		[IBV_WR_ATOMIC_FETCH_AND_ADD] = "atomic-fetch-and-add",
+		[IBV_WR_LOCAL_INV] = "local-inv",
+		[IBV_WR_BIND_MW] = "bind-mw",
+		[IBV_WR_SEND_WITH_INV] = "send-with-inv",
+		[IBV_WR_TSO] = "tso",
+		[IBV_WR_DRIVER1] = "driver1",
+		[14] = "flush", /* which older headers lack */
+		[IBV_WR_ATOMIC_WRITE] = "atomic-write",
+	};
+
+	return name_in(names, opcode);
+}
+
 /* Each release of rdma-core binds its tools to its own private version. */
-__asm__(".symver query_gid_type, ibv_query_gid_type@@IBVERBS_PRIVATE_34\n"
-	".symver query_gid_type, ibv_query_gid_type@IBVERBS_PRIVATE_57\n"
-	".symver query_gid_type, ibv_query_gid_type@IBVERBS_PRIVATE_59\n"
-	".symver query_gid_type, ibv_query_gid_type@IBVERBS_PRIVATE_64\n"
-	".symver query_gid_type, ibv_query_gid_type@IBVERBS_PRIVATE_65\n");
+#define EXPORT_TO_EVERY_RELEASE(name)                                                              \
+	__asm__(".symver " #name ", ibv_" #name "@@IBVERBS_PRIVATE_34\n"                           \
+		".symver " #name ", ibv_" #name "@IBVERBS_PRIVATE_57\n"                            \
+		".symver " #name ", ibv_" #name "@IBVERBS_PRIVATE_59\n"                            \
+		".symver " #name ", ibv_" #name "@IBVERBS_PRIVATE_64\n"                            \
+		".symver " #name ", ibv_" #name "@IBVERBS_PRIVATE_65\n")
+
+EXPORT_TO_EVERY_RELEASE(query_gid_type);
+EXPORT_TO_EVERY_RELEASE(wr_opcode_str);

@@ -1,4 +1,5 @@
 /* Making, changing and destroying queue pairs. */
+#include "engine/xrc.h"
 #include "verbs/private.h"
 #include "verbs/verb.h"
 
@@ -31,6 +32,13 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
 
 	qp_init_attr->cap = attr.cap;
 	return qp;
+}
+
+static struct ibv_qp *open_qp(struct ibv_context *context, struct ibv_qp_open_attr *attr)
+{
+	if (verb_enter(context, "ibv_open_qp"))
+		return NULL;
+	return verb_leave_with(context, xrc_open_qp(to_context(context), attr));
 }
 
 EXPORT struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
@@ -70,7 +78,9 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_m
 	}
 	/* A disconnection may follow, and must not overtake the last ACK. */
 	engine_hurry(engine_of(&to_qp(qp)->object));
-	return verb_leave(qp->context, endpoint_modify(to_endpoint(qp), attr, attr_mask));
+	error = endpoint_modify(xrc_resolve(qp), attr, attr_mask);
+	qp->state = xrc_resolve(qp)->qp.ibv.state;
+	return verb_leave(qp->context, error);
 }
 
 EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, UNUSED int attr_mask,
@@ -80,7 +90,8 @@ EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, UNUSED int 
 
 	if (error)
 		return error;
-	endpoint_query(to_endpoint(qp), attr);
+	endpoint_query(xrc_resolve(qp), attr);
+	qp->state = attr->qp_state;
 	*init_attr = (struct ibv_qp_init_attr){ .qp_context = qp->qp_context,
 						.send_cq = qp->send_cq,
 						.recv_cq = qp->recv_cq,
@@ -106,4 +117,5 @@ EXPORT int ibv_destroy_qp(struct ibv_qp *qp)
 void qp_set_operations(struct verbs_context *verbs)
 {
 	verbs->create_qp_ex = create_qp;
+	verbs->open_qp = open_qp;
 }

@@ -1,6 +1,7 @@
 /* Questions about the device and its port. */
 #include <endian.h>
 
+#include "verbs/compat.h"
 #include "verbs/private.h"
 #include "verbs/verb.h"
 
@@ -50,6 +51,20 @@ EXPORT int ibv_query_port(struct ibv_context *context, uint8_t port_num,
 {
 	return query_port(context, port_num, (struct ibv_port_attr *)port_attr,
 			  offsetof(struct ibv_port_attr, port_cap_flags2));
+}
+
+EXPORT int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num,
+				uint64_t *port_speed)
+{
+	int error = verb_enter(context, __func__);
+
+	if (error)
+		return error;
+
+	const struct port *port = &device_in(context)->port;
+
+	*port_speed = port->attr.state == IBV_PORT_ACTIVE ? port_rate(port).tenths : 0;
+	return verb_leave(context, port_check_number(port_num));
 }
 
 static struct ibv_gid_entry gid_entry(const struct port *port, uint32_t index)

@@ -104,23 +104,12 @@ static int print_link_layer(const struct sysfs_query *query)
 
 static int print_rate(const struct sysfs_query *query)
 {
-	/* Both attributes have one bit set; these go by its position. */
-	static const int widths[] = { 1, 4, 8, 12, 2 };
-	static const struct {
-		const char *name;
-		int tenths; /* of a Gb/s, on each lane */
-	} speeds[] = { { "SDR", 25 },  { "DDR", 50 },  { "QDR", 100 }, { "FDR10", 100 },
-		       { "FDR", 140 }, { "EDR", 250 }, { "HDR", 500 }, { "NDR", 1000 } };
-	size_t width = (size_t)ffs(query->port.attr.active_width) - 1;
-	size_t speed = (size_t)ffs(query->port.attr.active_speed) - 1;
+	struct port_rate rate = port_rate(&query->port);
 
-	if (width >= ARRAY_SIZE(widths) || speed >= ARRAY_SIZE(speeds))
+	if (!rate.lanes)
 		return EINVAL;
-
-	int tenths = widths[width] * speeds[speed].tenths;
-
-	return line(query, "%d%s Gb/sec (%dX %s)", tenths / 10, tenths % 10 ? ".5" : "",
-		    widths[width], speeds[speed].name);
+	return line(query, "%d%s Gb/sec (%dX %s)", rate.tenths / 10, rate.tenths % 10 ? ".5" : "",
+		    rate.lanes, rate.name);
 }
 
 static int print_lid(const struct sysfs_query *query)

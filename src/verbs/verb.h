@@ -22,6 +22,12 @@ int verb_enter_object(struct object *object, const char *name);
 int verb_leave(struct ibv_context *context, int error);
 void *verb_leave_with(struct ibv_context *context, void *made);
 
+static inline struct ibv_mr *verb_leave_with_region(struct ibv_context *context,
+						    struct region *region)
+{
+	return verb_leave_with(context, region ? &region->ibv : NULL);
+}
+
 /* The whole of a verb that destroys an object. */
 int verb_destroy(struct object *object, const char *name);
 /* The whole of a verb that the device does not have. Returns EOPNOTSUPP. */
@@ -38,6 +44,8 @@ static inline int verb_check_object(const struct object *object)
 /* Each file fills in the context's operations for its own verbs. */
 void query_set_operations(struct verbs_context *verbs);
 void memory_set_operations(struct verbs_context *verbs);
+void mapped_set_operations(struct verbs_context *verbs);
+void unsupported_set_operations(struct verbs_context *verbs);
 void cq_set_operations(struct verbs_context *verbs);
 void srq_set_operations(struct verbs_context *verbs);
 void qp_set_operations(struct verbs_context *verbs);

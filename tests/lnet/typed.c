@@ -232,7 +232,7 @@ TEST(the_first_bad_request_is_reported_and_only_those_before_it_are_posted)
 	for (unsigned opcode = IBV_WR_TSO; opcode <= UINT8_MAX; opcode++)
 		expect_refusal(a, &(struct ibv_typed_wr){ .opcode = opcode }, EINVAL);
 	expect_refusal(a, &(struct ibv_typed_wr){ .opcode = IBV_WR_BIND_MW }, EINVAL);
-	expect_refusal(a, &(struct ibv_typed_wr){ .opcode = IBV_WR_SEND, .num_sge = 99 }, EINVAL);
+	expect_refusal(a, &(struct ibv_typed_wr){ .opcode = IBV_WR_SEND, .num_sge = 99 }, ENOMEM);
 	expect_refusal(SIDE(), &last.wr, EINVAL);
 	for (unsigned opcode = IBV_WR_ATOMIC_WRITE + 1; opcode <= IBV_WR_REG_MR; opcode++)
 		assert_int_equal(try_post(a, &(struct ibv_send_wr){ .opcode = opcode }), EINVAL);

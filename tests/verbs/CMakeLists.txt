@@ -1,1 +1,8 @@
-add_device_test(transfers DEVICES roce ib)
+foreach(name errors queues regions rules states transfers windows xrc)
+  add_device_test(${name} DEVICES roce ib)
+endforeach()
+# The two kinds have the same limits.
+add_device_test(limits)
+
+add_script_test(programs DEVICES roce ib)
+add_script_test(rdma_core DEVICES roce ib)

@@ -1,0 +1,558 @@
+/* What the device promises about progress, ordering, fork(), stopped peers and idleness. */
+#include <fcntl.h>
+#include <glob.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "support/fixture.h"
+
+enum {
+	LARGE = 1 << 20,
+	/* How long a thing that must not happen is waited for: a hundred of haste()'s timeouts. */
+	A_WHILE_MS = 100,
+};
+
+/* A test with this as its state has a peer that cannot be written to directly. */
+static bool by_ring = true;
+
+static void choose_path(void *state)
+{
+	assert_int_equal(prctl(PR_SET_DUMPABLE, state != &by_ring), 0);
+}
+
+/* One timeout of a millisecond fails the QP. */
+static struct side *haste(struct side *side)
+{
+	side->attr.timeout = 8;
+	side->attr.retry_cnt = 0;
+	return side;
+}
+
+static void succeed(struct side *side, enum ibv_wr_opcode opcode, size_t offset, uint32_t length)
+{
+	post(side, opcode, offset, length);
+	expect_completion(side, IBV_WC_SUCCESS);
+}
+
+/* How often any thread of the process has left a core. */
+static uint64_t count_switches(pid_t pid)
+{
+	char text[256];
+	uint64_t sum = 0;
+	glob_t threads;
+
+	snprintf(text, sizeof(text), "/proc/%d/task/*/status", pid);
+	assert_int_equal(glob(text, 0, NULL, &threads), 0);
+	for (size_t i = 0; i < threads.gl_pathc; i++) {
+		FILE *file = fopen(threads.gl_pathv[i], "re");
+
+		assert_non_null(file);
+		while (fgets(text, sizeof(text), file))
+			if (strstr(text, "ctxt_switches"))
+				sum += strtoull(strchr(text, ':') + 1, NULL, 10);
+		fclose(file);
+	}
+	globfree(&threads);
+	return sum;
+}
+
+static uint64_t activity_of(pid_t pid)
+{
+	struct timespec used;
+	clockid_t clock;
+
+	assert_int_equal(clock_getcpuclockid(pid, &clock), 0);
+	assert_int_equal(clock_gettime(clock, &used), 0);
+	return count_switches(pid) + used.tv_sec + used.tv_nsec;
+}
+
+/* Returns once no thread of the process has run for this long. */
+static void await_stillness(pid_t pid, int milliseconds)
+{
+	for (int waited = 0; waited < PATIENCE_MS; waited += milliseconds) {
+		uint64_t before = activity_of(pid);
+
+		poll(NULL, 0, milliseconds);
+		if (activity_of(pid) == before)
+			return;
+	}
+	fail_msg("process %d never stays asleep for %d ms", pid, milliseconds);
+}
+
+/* One-sided means one-sided. */
+
+static void check_target(struct side *side)
+{
+	assert_int_equal(*(uint64_t *)side->buffer, 2);
+	assert_true(is_filled(side->buffer + 8, side->size - 8, 3));
+}
+
+static void never_poll(struct process parent, void *state)
+{
+	choose_path(state);
+
+	struct side *side = SIDE(.size = LARGE);
+
+	connect_across(side, parent);
+	meet(parent);
+	check_target(side);
+}
+
+static void poll_and_then_block(struct process parent, void *state)
+{
+	choose_path(state);
+
+	struct side *side = SIDE(.size = LARGE);
+
+	connect_across(side, parent);
+	post_receive(side, 0, 0);
+	assert_int_equal(poll_completion(side->cq).status, IBV_WC_SUCCESS);
+	for (int i = 0; i < 1000; i++)
+		expect_no_completion(side);
+	meet(parent);
+	meet(parent);
+	check_target(side);
+}
+
+static void work_on_target(struct side *side)
+{
+	fill(side->buffer + 8, LARGE - 8, 3);
+	succeed(side, IBV_WR_RDMA_WRITE, 8, 64);
+	succeed(side, IBV_WR_RDMA_WRITE, 72, LARGE - 72);
+	succeed(side, IBV_WR_ATOMIC_CMP_AND_SWP, 0, 8);
+	succeed(side, IBV_WR_ATOMIC_FETCH_AND_ADD, 0, 8);
+	memset(side->buffer, 0, LARGE);
+	succeed(side, IBV_WR_RDMA_READ, 0, LARGE);
+	check_target(side);
+}
+
+TEST(a_target_that_never_polls_is_written_read_and_added_to)
+{
+	struct process child = child_start(never_poll, *state);
+	struct side *side = haste(SIDE(.size = LARGE));
+
+	connect_across(side, child);
+	work_on_target(side);
+	meet(child);
+	child_finish(child);
+}
+
+TEST(a_target_that_polls_and_then_blocks_is_served_too)
+{
+	struct process child = child_start(poll_and_then_block, *state);
+	struct side *side = haste(SIDE(.size = LARGE));
+
+	connect_across(side, child);
+	succeed(side, IBV_WR_SEND, 0, 0);
+	meet(child);
+	work_on_target(side);
+	meet(child);
+	child_finish(child);
+}
+
+static const uint32_t lengths[] = { 8, 16, 1000, 4096, 32768, 100000 };
+
+enum {
+	ROUNDS = 20 * ARRAY_SIZE(lengths)
+};
+
+static uint64_t await_word(const void *word, uint64_t old)
+{
+	uint64_t value;
+
+	while ((value = atomic_load((const _Atomic uint64_t *)word)) == old)
+		sched_yield();
+	return value;
+}
+
+/* Each round is two messages, of which only the second's last word is watched. */
+static void watch_last_word(struct process parent, void *state)
+{
+	choose_path(state);
+
+	struct side *side = SIDE(.size = LARGE);
+
+	connect_across(side, parent);
+	for (unsigned round = 0; round < ROUNDS; round++) {
+		size_t length = 2 * lengths[round % ARRAY_SIZE(lengths)];
+
+		await_word(side->buffer + length - 8, 0);
+		assert_true(is_filled(side->buffer, length, round));
+		memset(side->buffer, 0, length);
+		meet(parent);
+		assert_true(is_zero(side->buffer, length));
+		meet(parent);
+	}
+}
+
+TEST(messages_land_in_order_and_their_last_bytes_last_and_once)
+{
+	struct process child = child_start(watch_last_word, *state);
+	struct side *side = SIDE(.size = LARGE);
+
+	connect_across(side, child);
+	for (unsigned round = 0; round < ROUNDS; round++) {
+		uint32_t length = lengths[round % ARRAY_SIZE(lengths)];
+
+		fill(side->buffer, 2 * length, round);
+		post(side, IBV_WR_RDMA_WRITE, 0, length);
+		post(side, IBV_WR_RDMA_WRITE, length, length);
+		expect_completion(side, IBV_WC_SUCCESS);
+		expect_completion(side, IBV_WC_SUCCESS);
+		meet(child);
+		meet(child);
+	}
+	child_finish(child);
+}
+
+/* A completion is true. */
+
+static void receive_and_exit(struct process parent, UNUSED void *state)
+{
+	struct side *side = SIDE();
+
+	connect_across(side, parent);
+	post_receive(side, 0, side->size);
+	assert_int_equal(poll_completion(side->cq).status, IBV_WC_SUCCESS);
+}
+
+TEST(a_send_succeeds_though_its_receiver_exits_at_once)
+{
+	for (int round = 0; round < 10; round++) {
+		struct process child = child_start(receive_and_exit, NULL);
+		struct side *side = haste(SIDE());
+
+		connect_across(side, child);
+		succeed(side, IBV_WR_SEND, 0, round % 2 ? side->size : 8);
+		child_finish(child);
+	}
+}
+
+static void send_and_exit(struct process parent, void *type)
+{
+	struct side *side = SIDE(.type = *(enum ibv_qp_type *)type);
+
+	connect_across(side, parent);
+	meet(parent);
+	fill(side->buffer, 1000, 4);
+	post(side, IBV_WR_SEND, 0, 1000);
+	assert_int_equal(poll_completion(side->cq).status, IBV_WC_SUCCESS);
+}
+
+TEST(a_message_arrives_though_its_sender_exits_at_once)
+{
+	for (int round = 0; round < 12; round++) {
+		enum ibv_qp_type type = IBV_QPT_RC + round % 3;
+		struct process child = child_start(send_and_exit, &type);
+		struct side *side = SIDE(.type = type);
+
+		connect_across(side, child);
+		post_receive(side, 0, 2000);
+		meet(child);
+		child_finish(child);
+
+		uint32_t length = expect_completion(side, IBV_WC_SUCCESS).byte_len;
+
+		assert_true(is_filled(side->buffer + length - 1000, 1000, 4));
+	}
+}
+
+enum {
+	REVOCATIONS = 30,
+	REVOKED_BYTES = 32768,
+};
+
+/* Withdraws the memory in the midst of the writes: by the region, the QP or its state in turn. */
+static void revoke_access(struct process parent, void *state)
+{
+	choose_path(state);
+	for (int round = 0; round < REVOCATIONS; round++) {
+		struct side *side = SIDE();
+
+		connect_across(side, parent);
+		for (uint64_t seen = 0; seen < 3;)
+			seen = await_word(side->buffer, seen);
+		if (round % 3 == 0)
+			assert_int_equal(ibv_dereg_mr(side->mr), 0);
+		else if (round % 3 == 1)
+			assert_int_equal(ibv_destroy_qp(side->qp), 0);
+		else
+			move_qp(side->qp, IBV_QPS_RESET);
+		for (size_t i = REVOKED_BYTES; i--;)
+			((volatile uint8_t *)side->buffer)[i] = 0;
+		meet(parent);
+		assert_true(is_zero(side->buffer, side->size));
+	}
+}
+
+TEST(nothing_touches_memory_once_it_is_withdrawn)
+{
+	struct process child = child_start(revoke_access, *state);
+
+	for (int round = 0; round < REVOCATIONS; round++) {
+		struct side *side = haste(SIDE());
+		struct ibv_wc wc = { 0 };
+
+		connect_across(side, child);
+		for (uint64_t count = 1; wc.status == IBV_WC_SUCCESS; count++) {
+			fill(side->buffer, REVOKED_BYTES, 5);
+			*(uint64_t *)side->buffer = count;
+			wc = perform(side, IBV_WR_RDMA_WRITE, 0, REVOKED_BYTES);
+		}
+		assert_int_equal(wc.status,
+				 round % 3 ? IBV_WC_RETRY_EXC_ERR : IBV_WC_REM_ACCESS_ERR);
+		meet(child);
+	}
+	child_finish(child);
+}
+
+/* Leave the program alone. */
+
+static void clean_up_what_was_inherited(struct process parent, void *inherited)
+{
+	struct side *side = inherited;
+
+	meet(parent);
+	assert_true(is_filled(side->buffer, side->size, 6));
+	assert_int_equal(ibv_poll_cq(side->cq, 1, &(struct ibv_wc){ 0 }), -1);
+	assert_int_equal(ibv_destroy_qp(side->qp), 0);
+	assert_int_equal(ibv_dereg_mr(side->mr), 0);
+	memset(side->buffer, 0, side->size);
+	assert_int_equal(ibv_close_device(side->context), 0);
+}
+
+TEST(a_forked_child_has_its_own_copy_of_a_region_and_harms_nothing)
+{
+	struct side *a = SIDE(), *b = SIDE();
+
+	connect_sides(a, b);
+	fill(b->buffer, b->size, 6);
+
+	struct process child = child_start(clean_up_what_was_inherited, b);
+
+	fill(a->buffer, a->size, 7);
+	succeed(a, IBV_WR_RDMA_WRITE, 0, a->size);
+	meet(child);
+	child_finish(child);
+	memset(a->buffer, 0, a->size);
+	succeed(a, IBV_WR_RDMA_READ, 0, a->size);
+	assert_true(is_filled(a->buffer, a->size, 7));
+}
+
+TEST(a_forked_child_opens_the_device_for_itself)
+{
+	struct side *side = SIDE(.size = LARGE);
+	struct process child = child_start(never_poll, *state);
+
+	connect_across(side, child);
+	work_on_target(side);
+	meet(child);
+	child_finish(child);
+}
+
+static void leave_a_child_behind(struct process parent, UNUSED void *state)
+{
+	connect_across(SIDE(), parent);
+	meet(parent);
+	if (fork() == 0)
+		tell(parent, "", 1);
+	/* Both stay until the test closes its end. */
+	is_readable(parent.socket, -1);
+}
+
+TEST(a_forked_child_does_not_hide_the_death_of_its_parent)
+{
+	struct process child = child_start(leave_a_child_behind, NULL);
+	struct side *side = haste(SIDE());
+
+	connect_across(side, child);
+	succeed(side, IBV_WR_RDMA_READ, 0, 8);
+	meet(child);
+	hear(child, &(char){ 0 }, 1);
+	child_stop(child);
+	assert_int_equal(kill(child.pid, SIGKILL), 0);
+	assert_int_equal(perform(side, IBV_WR_RDMA_READ, 0, 8).status, IBV_WC_RETRY_EXC_ERR);
+}
+
+static void wait_for_signal(struct process parent, UNUSED void *state)
+{
+	struct sigaction action;
+	sigset_t set;
+	int taken;
+
+	for (int number = 1; number <= SIGSYS; number++)
+		signal(number, SIG_DFL);
+
+	struct side *side = SIDE();
+
+	/* If the device's thread did not block it too, it would end the process. */
+	sigemptyset(&set);
+	sigaddset(&set, SIGUSR1);
+	pthread_sigmask(SIG_BLOCK, &set, NULL);
+	connect_across(side, parent);
+	meet(parent);
+	assert_int_equal(sigwait(&set, &taken), 0);
+	for (int number = 1; number <= SIGSYS; number++) {
+		assert_int_equal(sigaction(number, NULL, &action), 0);
+		assert_true(action.sa_handler == SIG_DFL);
+	}
+}
+
+TEST(the_device_neither_handles_nor_takes_signals)
+{
+	struct process child = child_start(wait_for_signal, NULL);
+	struct side *side = SIDE();
+
+	connect_across(side, child);
+	succeed(side, IBV_WR_RDMA_READ, 0, 8);
+	assert_int_equal(kill(child.pid, SIGUSR1), 0);
+	meet(child);
+	child_finish(child);
+}
+
+/* Slow is not dead. */
+
+static void wait_to_be_stopped(struct process parent, void *state)
+{
+	choose_path(state);
+
+	struct side *side = SIDE();
+
+	connect_across(side, parent);
+	post_receive(side, 0, 0);
+	meet(parent);
+	meet(parent);
+}
+
+static struct side *face_stopped_peer(struct process child)
+{
+	struct side *side = haste(SIDE());
+
+	connect_across(side, child);
+	meet(child);
+	succeed(side, IBV_WR_RDMA_READ, 0, 8);
+	await_stillness(child.pid, 10);
+	child_stop(child);
+	return side;
+}
+
+static void expect_patience(struct side *side)
+{
+	poll(NULL, 0, A_WHILE_MS);
+	expect_no_completion(side);
+}
+
+TEST(a_stopped_peer_uses_up_no_retries)
+{
+	struct process child = child_start(wait_to_be_stopped, NULL);
+	struct side *side = face_stopped_peer(child);
+
+	post(side, IBV_WR_SEND, 0, 0);
+	/* More than the ring holds. */
+	for (int i = 0; i < 60; i++)
+		post(side, IBV_WR_RDMA_WRITE, 0, side->size);
+	expect_patience(side);
+	assert_int_equal(kill(child.pid, SIGCONT), 0);
+	for (int i = 0; i <= 60; i++)
+		expect_completion(side, IBV_WC_SUCCESS);
+	meet(child);
+	child_finish(child);
+}
+
+TEST(a_stopped_peer_that_is_killed_fails_the_request)
+{
+	struct process child = child_start(wait_to_be_stopped, NULL);
+	struct side *side = face_stopped_peer(child);
+
+	post(side, IBV_WR_SEND, 0, 0);
+	expect_patience(side);
+	child_kill(child);
+	expect_completion(side, IBV_WC_RETRY_EXC_ERR);
+}
+
+/* This also shows that the tests above do take both paths. */
+TEST(a_write_to_a_stopped_peer_lands_only_where_the_kernel_allows_access)
+{
+	struct process child = child_start(wait_to_be_stopped, *state);
+	struct side *side = face_stopped_peer(child);
+	char name[32];
+
+	snprintf(name, sizeof(name), "/proc/%d/mem", child.pid);
+
+	int memory = open(name, O_RDWR | O_CLOEXEC);
+
+	post(side, IBV_WR_RDMA_WRITE, 0, 8);
+	if (memory < 0) {
+		expect_patience(side);
+		assert_int_equal(kill(child.pid, SIGCONT), 0);
+	} else {
+		close(memory);
+		assert_ptr_not_equal(*state, &by_ring);
+	}
+	expect_completion(side, IBV_WC_SUCCESS);
+}
+
+/* Idle is free. */
+
+static void work_and_then_rest(struct process parent, UNUSED void *state)
+{
+	struct side *side = SIDE();
+
+	connect_across(side, parent);
+	post_receive(side, 0, 0);
+	post_receive(side, 0, 0);
+	post(side, IBV_WR_RDMA_READ, 0, 8);
+	poll_completion(side->cq);
+	poll_completion(side->cq);
+	meet(parent);
+	meet(parent);
+}
+
+TEST(an_idle_program_never_wakes)
+{
+	struct process child = child_start(work_and_then_rest, NULL);
+	struct side *side = SIDE();
+
+	connect_across(side, child);
+	succeed(side, IBV_WR_SEND, 0, 0);
+	meet(child);
+	await_stillness(child.pid, A_WHILE_MS);
+	await_stillness(child.pid, 1100);
+	meet(child);
+	child_finish(child);
+}
+
+#define ON_BOTH_PATHS(name)                                                                        \
+	DEVICE_TEST(name),                                                                         \
+	{                                                                                          \
+#name "_by_ring", name, NULL, fixture_teardown, &by_ring                           \
+	}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		ON_BOTH_PATHS(a_target_that_never_polls_is_written_read_and_added_to),
+		ON_BOTH_PATHS(a_target_that_polls_and_then_blocks_is_served_too),
+		ON_BOTH_PATHS(messages_land_in_order_and_their_last_bytes_last_and_once),
+		DEVICE_TEST(a_send_succeeds_though_its_receiver_exits_at_once),
+		DEVICE_TEST(a_message_arrives_though_its_sender_exits_at_once),
+		ON_BOTH_PATHS(nothing_touches_memory_once_it_is_withdrawn),
+		DEVICE_TEST(a_forked_child_has_its_own_copy_of_a_region_and_harms_nothing),
+		ON_BOTH_PATHS(a_forked_child_opens_the_device_for_itself),
+		DEVICE_TEST(a_forked_child_does_not_hide_the_death_of_its_parent),
+		DEVICE_TEST(the_device_neither_handles_nor_takes_signals),
+		DEVICE_TEST(a_stopped_peer_uses_up_no_retries),
+		DEVICE_TEST(a_stopped_peer_that_is_killed_fails_the_request),
+		ON_BOTH_PATHS(a_write_to_a_stopped_peer_lands_only_where_the_kernel_allows_access),
+		DEVICE_TEST(an_idle_program_never_wakes),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
