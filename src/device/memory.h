@@ -13,6 +13,14 @@ struct buffer {
 	uint32_t domain;
 };
 
+/* Field by field: a wide load of what the program has just stored in pieces would stall. */
+static inline uint32_t sge_copy(struct ibv_sge *to, const volatile struct ibv_sge *from)
+{
+	to->addr = from->addr;
+	to->lkey = from->lkey;
+	return to->length = from->length;
+}
+
 /*
  * Copies the end of a message so that its last 8 bytes land last, and are written only once:
  * programs poll them, and may reuse them at once.

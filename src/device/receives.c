@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "device/memory.h"
+
 /* Gives the queue new storage, keeping the receives that it holds. */
 static int allocate(struct receive_queue *queue, uint32_t capacity)
 {
@@ -50,10 +52,8 @@ static inline int post_one(struct receive_queue *queue, const struct ibv_recv_wr
 		return refuse(EINVAL,
 			      "num_sge is %d, but the receive queue was made with max_recv_sge %u",
 			      wr->num_sge, queue->max_sge);
-	for (int i = 0; i < wr->num_sge; i++) {
-		receive->sges[i] = wr->sg_list[i];
-		length += wr->sg_list[i].length;
-	}
+	for (int i = 0; i < wr->num_sge; i++)
+		length += sge_copy(&receive->sges[i], &wr->sg_list[i]);
 	receive->wr_id = wr->wr_id;
 	receive->length = min_u64(length, UINT32_MAX);
 	receive->sge_count = wr->num_sge;

@@ -77,10 +77,8 @@ static inline int request_set_sges(const struct qp *qp, struct request *request,
 		return refuse(ENOMEM,
 			      "QP %#x: num_sge is %d, but the QP was made with max_send_sge %u",
 			      qp->number, (int)count, qp->cap.max_send_sge);
-	for (size_t i = 0; i < count; i++) {
-		request->sges[i] = sges[i];
-		length += sges[i].length;
-	}
+	for (size_t i = 0; i < count; i++)
+		length += sge_copy(&request->sges[i], &sges[i]);
 	request->sge_count = count;
 	request->length = min_u64(length, UINT32_MAX);
 	return 0;

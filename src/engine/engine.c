@@ -28,7 +28,7 @@ static void before_fork(void)
 static void after_fork_in_parent(void)
 {
 	if (running)
-		pthread_mutex_unlock(&running->lock);
+		lock_release(&running->lock);
 	pthread_mutex_unlock(&life_lock);
 }
 
@@ -43,7 +43,7 @@ static void after_fork_in_child(void)
 		subnet_member_forget(&running->subnet);
 		control_forget(&running->service);
 		close_own_descriptors(running);
-		pthread_mutex_unlock(&running->lock);
+		lock_release(&running->lock);
 	}
 	running = NULL;
 	pthread_mutex_unlock(&life_lock);
@@ -53,12 +53,11 @@ static void after_fork_in_child(void)
 static __attribute__((destructor)) void flush_at_exit(void)
 {
 	/* exit() may have been called by a signal handler, inside a call that holds a lock. */
-	struct timespec limit = clock_to_timespec(clock_read(CLOCK_REALTIME) + 100 * MILLISECOND);
+	uint64_t limit = clock_now() + 100 * MILLISECOND;
 
 	if (pthread_mutex_trylock(&life_lock))
 		return;
-	if (running && running->network.is_open &&
-	    !pthread_mutex_timedlock(&running->lock, &limit)) {
+	if (running && running->network.is_open && lock_wait(&running->lock, limit)) {
 		engine_hurry(running);
 		engine_unlock(running);
 	}
@@ -88,7 +87,6 @@ static void release(struct engine *engine)
 	if (engine->device.board)
 		munmap(engine->device.board, sizeof(struct board));
 	close_own_descriptors(engine);
-	pthread_mutex_destroy(&engine->lock);
 	free(engine);
 	errno = saved;
 }
@@ -140,7 +138,7 @@ static struct engine *start(void)
 	if (!engine)
 		return refuse_null(ENOMEM, "out of memory for the device");
 	memset(engine, 0, sizeof(*engine));
-	pthread_mutex_init(&engine->lock, NULL);
+	lock_init(&engine->lock);
 	engine->epoll = engine->kick = engine->board_descriptor = -1;
 	if (set_up(engine) == 0)
 		return engine;

@@ -14,6 +14,7 @@
 #include "engine/subnet.h"
 #include "link/lease.h"
 #include "transport/transport.h"
+#include "util/lock.h"
 
 enum thread_state {
 	THREAD_SERVING, /* it is polling the links, or is about to */
@@ -32,8 +33,7 @@ static inline uint64_t shorter_spin(uint64_t spin)
 }
 
 struct engine {
-	pthread_mutex_t lock;
-	_Atomic uint32_t waiters; /* for the lock; pollers stand aside for them */
+	struct lock lock;
 	_Atomic(enum thread_state) thread_state;
 	uint64_t thread_wakes_at; /* while it is asleep */
 
@@ -93,12 +93,9 @@ void engine_detach(struct context *context);
 
 /* progress.c */
 
-void engine_lock_contended(struct engine *engine);
-
 static inline void engine_lock(struct engine *engine)
 {
-	if (unlikely(pthread_mutex_trylock(&engine->lock)))
-		engine_lock_contended(engine);
+	lock_take(&engine->lock);
 }
 
 /* Sends what is due, announces events, and sees that someone will do the rest. */

@@ -5,7 +5,7 @@
 #include "engine/engine.h"
 
 enum {
-	LOCK_SPINS = 50,
+	COURTESY_SPINS = 100,
 	/* Polls between looks at the clock: about a microsecond's worth. */
 	POLLS_PER_LOOK = 64,
 };
@@ -19,23 +19,6 @@ enum {
 #define LONG_YIELD (4 * MICROSECOND)
 /* How long to poll in vain before the thread stops ticking. */
 #define QUIET_AFTER (20 * MILLISECOND)
-
-void engine_lock_contended(struct engine *engine)
-{
-	int spins = 0;
-
-	atomic_fetch_add_explicit(&engine->waiters, 1, memory_order_relaxed);
-	for (; spins < LOCK_SPINS && pthread_mutex_trylock(&engine->lock); spins++)
-		cpu_relax();
-	if (spins == LOCK_SPINS)
-		pthread_mutex_lock(&engine->lock);
-	atomic_fetch_sub_explicit(&engine->waiters, 1, memory_order_relaxed);
-}
-
-static inline bool has_waiters(const struct engine *engine)
-{
-	return atomic_load_explicit(&engine->waiters, memory_order_relaxed);
-}
 
 uint64_t engine_next_deadline(const struct engine *engine)
 {
@@ -71,15 +54,15 @@ void engine_unlock(struct engine *engine)
 	    (transport_is_busy(transport) || transport->wait_ended || engine->rings.needs_look ||
 	     engine_next_deadline(engine) < engine->thread_wakes_at))
 		engine_kick(engine);
-	pthread_mutex_unlock(&engine->lock);
+	lock_release(&engine->lock);
 }
 
 void engine_let_others_in(struct engine *engine)
 {
 	engine_unlock(engine);
-	for (int spins = 0; spins < 2 * LOCK_SPINS && has_waiters(engine); spins++)
+	for (int spins = 0; spins < COURTESY_SPINS && lock_has_waiters(&engine->lock); spins++)
 		cpu_relax();
-	if (has_waiters(engine))
+	if (lock_has_waiters(&engine->lock))
 		sched_yield();
 	engine_lock(engine);
 }
@@ -203,7 +186,7 @@ bool engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted)
 
 	if (cq_count(cq)) {
 		engine_lock(engine);
-	} else if (has_waiters(engine) || pthread_mutex_trylock(&engine->lock)) {
+	} else if (lock_has_waiters(&engine->lock) || !lock_try(&engine->lock)) {
 		/* Whoever has the lock is making progress, or needs this core in order to. */
 		if (count_poll(engine, 1))
 			yield(engine, clock_now());
@@ -244,7 +227,7 @@ static void poll_for_event(struct engine *engine, const struct event_queue *queu
 		engine_progress(engine);
 		if (!list_is_empty(&queue->events))
 			break;
-		if (has_waiters(engine) || !list_is_empty(&engine->device.unannounced))
+		if (lock_has_waiters(&engine->lock) || !list_is_empty(&engine->device.unannounced))
 			engine_let_others_in(engine);
 	}
 	engine->event_spin = now < end ? LONGEST_SPIN : shorter_spin(engine->event_spin);

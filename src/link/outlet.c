@@ -62,6 +62,25 @@ bool outlets_check_room(struct rings *rings)
 	return found;
 }
 
+/* Field by field: a wide load of what the transport has just stored in pieces would stall. */
+static inline void copy_burst(struct burst *to, const volatile struct burst *from)
+{
+	to->operation = from->operation;
+	to->flags = from->flags;
+	to->service = from->service;
+	to->mtu_shift = from->mtu_shift;
+	to->pkey = from->pkey;
+	to->length = from->length;
+	to->dest_qp = from->dest_qp;
+	to->psn = from->psn;
+	to->source_qp = from->source_qp;
+	to->immediate = from->immediate;
+	to->address = from->address;
+	to->rkey = from->rkey;
+	to->total = from->total;
+	to->srq = from->srq;
+}
+
 static inline struct slot *next_slot(const struct outlet *outlet)
 {
 	return ring_slot(outlet->end.ring, outlet->end.position.slots);
@@ -115,11 +134,11 @@ static void park(struct outlet *outlet, const struct burst *ack, uint16_t dlid)
 		rings_unpark(rings);
 	rings->parked = outlet;
 	rings->parked_polls = PARKED_POLLS;
-	rings->parked_ack = *ack;
+	copy_burst(&rings->parked_ack, ack);
 	rings->parked_ack.carried_ack = ack->psn;
 	/* Orders the 0 that the previous ACK left before the new one's fields. */
 	atomic_thread_fence(memory_order_release);
-	parking->ack = rings->parked_ack;
+	copy_burst(&parking->ack, &rings->parked_ack);
 	parking->dlid = rings->parked_dlid = dlid;
 	atomic_store_explicit(&parking->before, ring_parked_before(end->position.slots),
 			      memory_order_release);
@@ -193,7 +212,7 @@ static bool send_burst(struct path *path, const struct route *route, const struc
 		copy_to_data(end->ring, offset, payload, length);
 	else
 		copy_small(slot->payload, payload, length);
-	slot->burst = *burst;
+	copy_burst(&slot->burst, burst);
 	slot->dlid = route->dlid;
 	if (rings->parked == outlet) {
 		slot->burst.carried_ack = rings->parked_ack.psn;

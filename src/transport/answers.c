@@ -147,7 +147,7 @@ static COLD void abandon_read(struct endpoint *endpoint, struct answer *answer)
 static bool send_answer(struct endpoint *endpoint, struct answer *answer)
 {
 	struct path *path = endpoint->path;
-	struct burst burst = burst_from(endpoint, answer->operation, answer->psn);
+	struct burst burst;
 	uint32_t length = min_u64(answer->left, BURST_MAX_BYTES);
 	const void *payload = view_memory(endpoint, answer, length);
 
@@ -155,6 +155,7 @@ static bool send_answer(struct endpoint *endpoint, struct answer *answer)
 		abandon_read(endpoint, answer);
 		return true;
 	}
+	burst_begin(&burst, endpoint, answer->operation, answer->psn);
 	burst.flags = answer->flags | endpoint->responder.hints |
 		      (length == answer->left ? BURST_LAST : 0);
 	burst.length = length;
@@ -177,9 +178,9 @@ static bool send_ack(struct endpoint *endpoint)
 	struct responder *responder = &endpoint->responder;
 	struct path *path = endpoint->path;
 	bool is_nak = responder->syndrome != ACK_UNLIMITED;
-	struct burst burst =
-		burst_from(endpoint, BURST_ACK, endpoint->qp.record->expected_psn - !is_nak);
+	struct burst burst;
 
+	burst_begin(&burst, endpoint, BURST_ACK, endpoint->qp.record->expected_psn - !is_nak);
 	burst.flags = BURST_FIRST | BURST_LAST | responder->hints | responder->ack_flags;
 	burst.msn = responder->msn & PSN_MASK;
 	burst.syndrome = responder->syndrome;

@@ -22,17 +22,18 @@ static inline struct qp_counters *counters_of(const struct endpoint *endpoint)
 	return &endpoint->owner->qp.record->counters;
 }
 
-/* The fields that all of an endpoint's bursts share. */
-static inline struct burst burst_from(const struct endpoint *endpoint, unsigned operation,
-				      uint64_t psn)
+/* Sets the fields that all of an endpoint's bursts share: in place, since a copy would stall. */
+static inline void burst_begin(struct burst *burst, const struct endpoint *endpoint,
+			       unsigned operation, uint64_t psn)
 {
-	return (struct burst){ .operation = operation,
-			       .service = endpoint->service,
-			       .mtu_shift = endpoint->qp.mtu_shift,
-			       .pkey = endpoint->qp.pkey,
-			       .dest_qp = endpoint->qp.attr.dest_qp_num,
-			       .psn = psn & PSN_MASK,
-			       .source_qp = endpoint->source_qp };
+	*burst = (struct burst){ 0 };
+	burst->operation = operation;
+	burst->service = endpoint->service;
+	burst->mtu_shift = endpoint->qp.mtu_shift;
+	burst->pkey = endpoint->qp.pkey;
+	burst->dest_qp = endpoint->qp.attr.dest_qp_num;
+	burst->psn = psn & PSN_MASK;
+	burst->source_qp = endpoint->source_qp;
 }
 
 /* Whether a burst with data is cut into packets as this QP would cut it. */

@@ -212,19 +212,17 @@ static inline uint32_t unfinished_requests(const struct endpoint *endpoint)
 	return qp->sends.tail - atomic_load_explicit(&qp->reaping.sends, memory_order_relaxed);
 }
 
-static inline struct burst describe(const struct endpoint *endpoint, const struct request *request,
-				    uint32_t offset)
+static inline void describe(struct burst *burst, const struct endpoint *endpoint,
+			    const struct request *request, uint32_t offset)
 {
-	struct burst burst = burst_from(endpoint, wire_forms[request->opcode].operation,
-					endpoint->requester.next_psn);
-
-	burst.address = request->address + offset;
-	burst.rkey = request->rkey;
-	burst.total = request->length;
-	burst.srq = request->srq;
+	burst_begin(burst, endpoint, wire_forms[request->opcode].operation,
+		    endpoint->requester.next_psn);
+	burst->address = request->address + offset;
+	burst->rkey = request->rkey;
+	burst->total = request->length;
+	burst->srq = request->srq;
 	if (unfinished_requests(endpoint) > STREAMING_REQUESTS)
-		burst.flags = BURST_STREAMING;
-	return burst;
+		burst->flags = BURST_STREAMING;
 }
 
 static inline uint8_t last_flags(const struct request *request)
@@ -273,11 +271,12 @@ static enum step send_data(struct endpoint *endpoint, const struct request *requ
 
 	const void *payload =
 		request_view(&endpoint->qp, request, offset, length, endpoint->transport->scratch);
-	struct burst burst = describe(endpoint, request, offset);
+	struct burst burst;
 	bool ends = offset + length == request->length;
 
 	if (unlikely(!payload))
 		return fail_in_turn(endpoint, IBV_WC_LOC_PROT_ERR);
+	describe(&burst, endpoint, request, offset);
 	burst.length = length;
 	burst.immediate = request->immediate;
 	burst.flags |= (offset ? 0 : BURST_FIRST) | (ends ? last_flags(request) : 0) |
@@ -294,7 +293,7 @@ static enum step send_question(struct endpoint *endpoint, const struct request *
 	struct path *path = endpoint->path;
 	uint32_t end = read_part_end(path, request, offset);
 	uint32_t packets = packet_count(end - offset, endpoint->qp.mtu_shift);
-	struct burst burst = describe(endpoint, request, offset);
+	struct burst burst;
 	struct burst_atomic operands = { request->swap_add, request->compare };
 
 	/* A card takes a limit of 0 as 1. */
@@ -303,6 +302,7 @@ static enum step send_question(struct endpoint *endpoint, const struct request *
 		return STEP_IDLE;
 	if (path->max_window && !window_allow(path, packets, false))
 		return STEP_BLOCKED;
+	describe(&burst, endpoint, request, offset);
 	burst.flags |= BURST_FIRST | BURST_LAST | BURST_ACK_REQUEST;
 	burst.total = end - offset;
 	burst.length = burst.operation == BURST_READ ? 0 : sizeof(operands);
@@ -318,10 +318,11 @@ static enum step send_datagram(struct endpoint *endpoint, const struct request *
 	struct alarm *alarm = &endpoint->requester.alarm;
 	const void *payload = request_view(&endpoint->qp, request, 0, request->length,
 					   endpoint->transport->scratch);
-	struct burst burst = describe(endpoint, request, 0);
+	struct burst burst;
 
 	if (unlikely(!payload))
 		return fail_in_turn(endpoint, IBV_WC_LOC_PROT_ERR);
+	describe(&burst, endpoint, request, 0);
 	burst.flags |= BURST_FIRST | last_flags(request);
 	burst.mtu_shift = 0;
 	burst.length = request->length;
@@ -341,8 +342,9 @@ static COLD enum step send_skip(struct endpoint *endpoint, const struct request 
 {
 	struct path *path = endpoint->path;
 	uint32_t packets = request_end_psn(&endpoint->qp, request) - endpoint->requester.next_psn;
-	struct burst burst = describe(endpoint, request, 0);
+	struct burst burst;
 
+	describe(&burst, endpoint, request, 0);
 	srd_describe_skip(&burst, request, packets);
 	if (!path->ops->send(path, &endpoint->qp.route, &burst, NULL))
 		return STEP_BLOCKED;

@@ -7,6 +7,8 @@
 
 #define EXPORT __attribute__((visibility("default")))
 #define COLD __attribute__((cold, noinline))
+/* For the few entry points of the data path: inlines all that they call, but for what is COLD. */
+#define FLAT __attribute__((flatten))
 #define UNUSED __attribute__((unused))
 #define PRINTF(string, first) __attribute__((format(printf, string, first)))
 

@@ -61,7 +61,7 @@ static inline int post_chain(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct 
 	return errno = error;
 }
 
-static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+static FLAT int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
 	return post_chain(qp, wr, bad, IBV_MW_TYPE_2);
 }
@@ -99,12 +99,12 @@ static inline int post_receives(struct object *object, struct ibv_recv_wr *wr,
 	return unlikely(error) ? errno = error : 0;
 }
 
-static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+static FLAT int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	return post_receives(&to_qp(qp)->object, wr, bad);
 }
 
-static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+static FLAT int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	return post_receives(&to_srq(srq)->object, wr, bad);
 }

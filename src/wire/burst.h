@@ -90,10 +90,9 @@ struct burst {
 	};
 	uint32_t total;
 	union {
-		uint32_t srq;  /* XRC requests */
-		uint32_t qkey; /* datagrams */
-		uint32_t
-			carried_ack; /* RC, inside a ring: the PSN of an ACK that travels with it */
+		uint32_t srq;         /* XRC requests */
+		uint32_t qkey;        /* datagrams */
+		uint32_t carried_ack; /* RC, in a ring: the PSN of an ACK that rides on it */
 	};
 } __attribute__((packed, aligned(4)));
 
