@@ -325,8 +325,11 @@ void control_send(struct control *control, uint16_t type, const void *body, size
 {
 	struct control_header header = { .type = type, .length = (uint16_t)length };
 
-	if (control->is_open && length <= CONTROL_MAX_BODY &&
-	    transmit(control, &header, body, -1) == ETIMEDOUT)
+	/* An earlier try to reach a new service has failed. Restating stands for this notice. */
+	if (control->is_open && control->watch.descriptor < 0 && !control->is_joining)
+		join(control);
+	else if (control->is_open && length <= CONTROL_MAX_BODY &&
+		 transmit(control, &header, body, -1) == ETIMEDOUT)
 		explain("anyverbs-service has read nothing for %d s; is it stopped?",
 			PATIENCE_SECONDS);
 }

@@ -5,6 +5,7 @@
 
 #include "rdmacm/address.h"
 #include "rdmacm/channel.h"
+#include "rdmacm/neighbour.h"
 #include "util/local.h"
 #include "util/settings.h"
 
@@ -216,7 +217,7 @@ static int bind_for(struct id *id, const struct sockaddr *source, int family)
 }
 
 static int resolve_address(struct id *id, const struct sockaddr *source,
-			   const struct sockaddr *destination)
+			   const struct sockaddr *destination, int timeout_ms)
 {
 	struct rdma_addr *addresses = &id->rdma.route.addr;
 	struct sockaddr_storage copy = { 0 };
@@ -256,12 +257,15 @@ static int resolve_address(struct id *id, const struct sockaddr *source,
 	addresses->addr.ibaddr.dgid =
 		is_ours ? address_to_gid(&addresses->dst_addr) : ends.destination;
 	id->peer.is_local = ends.is_local;
+	if (!ends.is_local)
+		return neighbour_resolve(id, timeout_ms);
 	id->stage = ID_HAS_ADDRESS;
 	return event_raise(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
 }
 
 EXPORT int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
-			     struct sockaddr *dst_addr, UNUSED int timeout_ms)
+			     struct sockaddr *dst_addr, int timeout_ms)
 {
-	return channel_complete(id, SESSION_CALL(resolve_address(to_id(id), src_addr, dst_addr)));
+	return channel_complete(
+		id, SESSION_CALL(resolve_address(to_id(id), src_addr, dst_addr, timeout_ms)));
 }

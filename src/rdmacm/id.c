@@ -21,6 +21,7 @@ struct id *id_allocate(void *context, enum rdma_port_space space, enum ibv_qp_ty
 	list_init(&id->on_channel);
 	list_init(&id->events);
 	list_init(&id->groups);
+	list_init(&id->resolving);
 	return id;
 }
 
@@ -70,6 +71,7 @@ int id_require(const struct id *id, unsigned stages, const char *advice)
 		[ID_IDLE] = "is not bound",
 		[ID_BOUND] = "is bound",
 		[ID_LISTENING] = "is listening",
+		[ID_RESOLVING] = "is resolving an address",
 		[ID_HAS_ADDRESS] = "has resolved an address",
 		[ID_HAS_ROUTE] = "has resolved a route",
 		[ID_CONNECTION] = "has been used for a connection",
@@ -90,6 +92,7 @@ void id_retire(struct id *id)
 	uint32_t endpoint = id->binding.endpoint;
 
 	id->stage = ID_DEAD;
+	list_remove(&id->resolving);
 	channel_drop_events(id, NULL);
 	if (!endpoint)
 		return;

@@ -10,6 +10,7 @@ enum id_stage {
 	ID_IDLE,
 	ID_BOUND,
 	ID_LISTENING,
+	ID_RESOLVING,
 	ID_HAS_ADDRESS,
 	ID_HAS_ROUTE,
 	ID_CONNECTION, /* `state` says more */
@@ -31,6 +32,9 @@ struct id {
 	int family_only; /* the option, or -1 */
 	int ack_timeout; /* likewise */
 	uint8_t type_of_service;
+
+	struct list resolving; /* on the session's list while its next hop has yet to answer */
+	uint64_t resolves_by, probes_at;
 
 	struct cm_peer peer;
 	struct ibv_sa_path_rec path;

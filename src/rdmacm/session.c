@@ -92,6 +92,7 @@ static int open_session(void)
 	static bool watches_forks;
 	int error = open_device();
 
+	list_init(&session.resolving);
 	if (!error)
 		error = reach_service();
 	/* After the engine's, so that a fork takes the two locks in their order. */

@@ -11,6 +11,7 @@
 #include "rdmacm/abi.h"
 #include "rdmacm/ports.h"
 #include "util/explain.h"
+#include "util/list.h"
 #include "util/random.h"
 #include "util/table.h"
 
@@ -28,7 +29,9 @@ struct session {
 	int gid_count; /* the slots of the table, filled or not */
 	bool is_ethernet;
 	uint16_t lid;
-	struct table ids; /* by endpoint number */
+	struct table ids;      /* by endpoint number */
+	struct list resolving; /* ids */
+	bool is_asking;        /* a thread is looking after them */
 	struct spare_ports spare_ports;
 	struct random_pool random;
 	unsigned generation; /* grows in a forked child, where the parent's objects are dead */

@@ -32,7 +32,7 @@ connect() {
 is_not_turned_away() {
 	start "$@"
 	finish "$1" any
-	! printed "$1" 'REJECTED|UNREACHABLE' || return 1
+	! printed "$1" 'REJECTED|UNREACHABLE|rconnect: Connection refused' || return 1
 	wait "${pids[$1]}" || fail "$1 failed"
 }
 

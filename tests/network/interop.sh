@@ -43,6 +43,20 @@ rping_connects_from_the_guest() {
 	expect guest 'rdma-ping-4'
 }
 
+# Ours with rdma-core's, as the client and then as the server.
+rsockets_verify_their_data() {
+	guest_start "$@"
+	connect client anyverbs run "$@" -s 10.77.0.9
+	guest_finish
+	expect client '^custom '
+	start server anyverbs run "$@"
+	await_rdma_port 7471
+	guest_run "$@" -s 10.77.0.1
+	finish server
+	expect guest '^custom '
+	expect_no guest 'verification failed'
+}
+
 build_lnet_for_stock_rdma_core() {
 	cmake -G Ninja -S "$SOURCE/src/lnet/stock" -B /tmp/stock -DCMAKE_BUILD_TYPE=Debug >/tmp/build.log
 	cmake --build /tmp/stock >>/tmp/build.log
@@ -105,6 +119,9 @@ done
 check rping_connects_to_the_guest 10.77.0.9
 check rping_connects_from_the_guest 10.77.0.1
 check rping_connects_from_the_guest fd77::1
+check rsockets_verify_their_data rstream -T blocking -T verify -B 16384 -S 30001 -C 5 -I 2
+check rsockets_verify_their_data rstream -T blocking -T verify -S 1 -C 500 -I 1
+check rsockets_verify_their_data riostream -T blocking -T verify -S 30001 -C 2 -I 2
 for operation in put get; do
 	check lnet_exchanges_checked_data $operation 3000
 	check lnet_exchanges_checked_data $operation 1M
