@@ -15,7 +15,7 @@ static void move_on(struct endpoint *endpoint, uint64_t psn)
 		requester->next = endpoint->qp.sends.head;
 	}
 	requester->has_progressed = true;
-	requester->went_back = requester->is_suspicious = false;
+	requester->went_back = requester->is_probing = requester->is_suspicious = false;
 	requester->retries = requester->rnr_retries = 0;
 	if (unlikely(requester->rnr_waiting))
 		recovery_on_resume(endpoint);

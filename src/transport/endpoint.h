@@ -34,7 +34,8 @@ struct requester {
 	/* Since the latest acknowledgement: */
 	bool has_progressed; /* ...it came after the alarm was set */
 	bool went_back;      /* a NAK or a gap has caused a retry */
-	bool is_suspicious;  /* the peer has been seen to be idle, not slow */
+	bool is_probing; /* silence has, so one packet at a time asks whether the peer is there */
+	bool is_suspicious; /* the peer has been seen to be idle, not slow */
 	uint8_t retries, rnr_retries, probes;
 	uint64_t silence;
 

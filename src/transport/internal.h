@@ -200,11 +200,9 @@ void recovery_diagnose(struct endpoint *endpoint);
 /* window.c: how much may be in flight on a path that can lose packets. */
 
 /* How many of `wanted` packets may go now. A READ's cannot be divided. */
-uint32_t window_allow(struct path *path, uint32_t wanted, bool divisible);
+uint32_t window_allow(const struct endpoint *endpoint, uint32_t wanted, bool divisible);
 void window_charge(struct endpoint *endpoint, uint32_t packets);
 void window_on_progress(struct path *path, uint32_t packets);
-void window_on_loss(struct path *path);
-/* A loss is certain, not only suspected. */
 void window_on_gap(struct path *path);
 /* How much silence calls for a probe, or 0 if none does. */
 uint64_t window_probe_delay(const struct path *path);
@@ -212,8 +210,11 @@ uint64_t window_probe_delay(const struct path *path);
 /* Makes the path count what the endpoint now has in flight. */
 static inline void window_update(struct endpoint *endpoint)
 {
+	const struct requester *requester = &endpoint->requester;
+
 	if (endpoint->path->max_window)
-		window_charge(endpoint, endpoint->requester.next_psn - endpoint->requester.acked);
+		window_charge(endpoint,
+			      requester->is_probing ? 0 : requester->next_psn - requester->acked);
 }
 
 /* responder.c: checks and carries out the requests of a connected QP. */

@@ -68,7 +68,6 @@ void recovery_go_back(struct endpoint *endpoint)
 static void retry(struct endpoint *endpoint)
 {
 	counters_of(endpoint)->retries++;
-	window_on_loss(endpoint->path);
 	recovery_go_back(endpoint);
 }
 
@@ -109,6 +108,7 @@ void recovery_on_gap(struct endpoint *endpoint)
 	if (requester->went_back || requester->rnr_waiting || !spend_retry(endpoint))
 		return;
 	requester->went_back = true;
+	requester->is_probing = false;
 	window_on_gap(endpoint->path);
 	retry(endpoint);
 }
@@ -140,7 +140,7 @@ void recovery_on_rnr(struct endpoint *endpoint, unsigned timer_code)
 	/* The peer is there, so what it ignored earlier no longer counts. */
 	requester->retries = requester->probes = 0;
 	requester->silence = 0;
-	requester->went_back = requester->is_suspicious = false;
+	requester->went_back = requester->is_probing = requester->is_suspicious = false;
 	requester->rnr_waiting = true;
 	recovery_go_back(endpoint);
 	set_alarm(endpoint, rnr_delay(timer_code));
@@ -202,6 +202,7 @@ static void on_silence(struct endpoint *endpoint)
 	if (endpoint_is_cut_off(endpoint))
 		endpoint_reconnect(endpoint);
 	requester->probes = min_u64(requester->probes + 1, MAX_PROBES);
+	requester->is_probing = endpoint->path->max_window;
 	retry(endpoint);
 	recovery_watch(endpoint);
 }

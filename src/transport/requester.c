@@ -30,7 +30,7 @@ void requester_start(struct endpoint *endpoint, uint32_t psn)
 
 	requester->acked = requester->next_psn = requester->sent = requester->fresh_psn = psn;
 	requester->retries = requester->rnr_retries = requester->probes = 0;
-	requester->went_back = requester->is_suspicious = false;
+	requester->went_back = requester->is_probing = requester->is_suspicious = false;
 	requester->silence = 0;
 }
 
@@ -253,6 +253,12 @@ static inline enum step advance(struct endpoint *endpoint, uint32_t packets, boo
 	return what_follows(endpoint);
 }
 
+static inline bool awaits_probe(const struct endpoint *endpoint)
+{
+	return endpoint->requester.is_probing &&
+	       endpoint->requester.next_psn != endpoint->requester.acked;
+}
+
 static enum step send_data(struct endpoint *endpoint, const struct request *request,
 			   uint32_t offset)
 {
@@ -263,7 +269,9 @@ static enum step send_data(struct endpoint *endpoint, const struct request *requ
 	bool reliable = service_is_reliable(endpoint->service);
 
 	if (path->max_window && reliable) {
-		packets = window_allow(path, packets, true);
+		if (unlikely(awaits_probe(endpoint)))
+			return STEP_IDLE;
+		packets = window_allow(endpoint, packets, true);
 		if (!packets)
 			return STEP_BLOCKED;
 		length = min_u64(length, packets << shift);
@@ -300,7 +308,9 @@ static enum step send_question(struct endpoint *endpoint, const struct request *
 	if (endpoint->requester.reads &&
 	    endpoint->requester.reads >= endpoint->qp.attr.max_rd_atomic)
 		return STEP_IDLE;
-	if (path->max_window && !window_allow(path, packets, false))
+	if (unlikely(awaits_probe(endpoint)))
+		return STEP_IDLE;
+	if (path->max_window && !window_allow(endpoint, packets, false))
 		return STEP_BLOCKED;
 	describe(&burst, endpoint, request, offset);
 	burst.flags |= BURST_FIRST | BURST_LAST | BURST_ACK_REQUEST;

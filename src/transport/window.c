@@ -1,6 +1,9 @@
 /*
  * The window of a path that can lose packets, shared by its QPs. Going back resends all that was in
  * flight, so the window halves on a loss, and grows slowly while nothing is lost.
+ *
+ * Silence is no proof of loss: the peer may be off the CPU, or that one QP gone. So a QP that meets
+ * it steps out of the window, and leaves that to the others while it probes.
  */
 #include "transport/internal.h"
 
@@ -18,8 +21,12 @@ static uint32_t window_of(const struct path *path)
 	return path->window && path->window < path->max_window ? path->window : path->max_window;
 }
 
-uint32_t window_allow(struct path *path, uint32_t wanted, bool divisible)
+uint32_t window_allow(const struct endpoint *endpoint, uint32_t wanted, bool divisible)
 {
+	if (unlikely(endpoint->requester.is_probing))
+		return divisible ? 1 : wanted;
+
+	const struct path *path = endpoint->path;
 	uint32_t window = window_of(path);
 	uint32_t room = window - min_u64(window, path->in_flight);
 
@@ -52,15 +59,11 @@ void window_on_progress(struct path *path, uint32_t packets)
 	path->wariness -= path->wariness > 0;
 }
 
-void window_on_loss(struct path *path)
-{
-	path->window = max_u64(window_of(path) / 2, SMALLEST_WINDOW);
-	path->window_growth = 0;
-}
-
 void window_on_gap(struct path *path)
 {
+	path->window = max_u64(window_of(path) / 2, SMALLEST_WINDOW);
 	path->wariness = WARY_WINDOWS;
+	path->window_growth = 0;
 }
 
 uint64_t window_probe_delay(const struct path *path)

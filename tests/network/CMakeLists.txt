@@ -10,6 +10,7 @@ add_test_program(outage network_peer)
 add_test_program(watcher network_peer)
 
 add_script_test(programs)
+add_script_test(mpi)
 add_script_test(port)
 add_script_test(loss)
 add_script_test(dissect)

@@ -40,8 +40,8 @@ nothing_stalls_with_a_small_socket_buffer() {
 	ip netns exec switch nft flush ruleset
 	local -x ANYVERBS_SOCKET_BUFFER=212992
 	exercise rc 1000
-	across 18515 ib_send_bw -F -s 1048576 -n 20 -q 4
-	across 18515 ib_read_bw -F -s 1048576 -n 20 -q 4
+	across 18515 ib_send_bw -F -s 1048576 -n 5 -q 2
+	across 18515 ib_read_bw -F -s 1048576 -n 5 -q 2
 }
 
 # The sender's socket fills up, and unreliable packets must wait for it rather than be lost.

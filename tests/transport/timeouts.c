@@ -47,6 +47,28 @@ TEST(probes_neither_hasten_nor_delay_the_failure)
 	expect_failure(simulation, IBV_WC_RETRY_EXC_ERR, 8 * (UINT64_C(4096) << 10));
 }
 
+TEST(a_qp_whose_peer_is_gone_does_not_hold_the_window_from_others)
+{
+	struct simulation *simulation =
+		simulation_start(1, (struct weather){ .cuts_packets = true });
+	struct work write = node_work(simulation->nodes, IBV_WR_RDMA_WRITE, 0, 1 << 20);
+	struct ibv_qp_attr attr = simulation_defaults(0, IBV_MTU_1024);
+	struct endpoint *dead[2], *live[2];
+
+	attr.timeout = 18;
+	simulation->nodes[0].path.probe_delay = 100 * MICROSECOND;
+	simulation_connect(simulation, IBV_QPT_RC, attr, dead);
+	simulation_connect(simulation, IBV_QPT_RC, attr, live);
+	endpoint_fail(dead[1]);
+	write.address = (uintptr_t)simulation->nodes[1].memory;
+	write.rkey = simulation->nodes[1].key;
+	simulation_post(dead[0], &write);
+	simulation_post(live[0], &write);
+	assert_int_equal(simulation_await(simulation, simulation->nodes).status, IBV_WC_SUCCESS);
+	assert_true(simulation->now < 10 * MILLISECOND);
+	simulation_end(simulation);
+}
+
 TEST(a_timeout_of_zero_waits_for_ever_without_waking)
 {
 	struct ibv_qp_attr attr = simulation_defaults(0, IBV_MTU_1024);
@@ -102,6 +124,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_cut_link_fails_after_one_timeout_for_each_try),
 		cmocka_unit_test(probes_neither_hasten_nor_delay_the_failure),
+		cmocka_unit_test(a_qp_whose_peer_is_gone_does_not_hold_the_window_from_others),
 		cmocka_unit_test(a_timeout_of_zero_waits_for_ever_without_waking),
 		cmocka_unit_test(rnr_retries_wait_for_the_responders_timer),
 		cmocka_unit_test(posting_a_receive_ends_a_local_peers_rnr_wait),
