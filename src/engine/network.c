@@ -218,7 +218,7 @@ bool network_poll(struct engine *engine)
 	struct udp_link *link = &engine->network.link;
 
 	/* Whoever asks the kernel for more work has nothing to add to what is queued. */
-	if (!link->has_backlog || link->is_waiting)
+	if ((!link->has_backlog || link->is_waiting) && !transport_is_busy(&engine->transport))
 		udp_link_flush(link);
 
 	bool found = udp_link_drain(link);

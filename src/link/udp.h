@@ -46,6 +46,7 @@ struct udp_link {
 	bool is_urgent;     /* someone is waiting for a queued packet */
 	bool lacks_gso;
 	struct udp_timing timing;
+	uint32_t responses; /* received; it wraps */
 
 	struct udp_inbox *inbox;
 	bool has_backlog;      /* packets are in the inbox, so the socket may not be readable */

@@ -49,8 +49,9 @@ struct udp_path {
 	bool expects_reply; /* the last ACK was soon followed by a request, which could carry it */
 	uint64_t ack_time;  /* 0 once a request has followed */
 
-	bool is_streaming;    /* a request in the queue said so */
-	uint64_t streamed_at; /* when the last such was sent */
+	bool is_streaming;                   /* a request in the queue said so */
+	uint64_t streamed_at;                /* when the last such was sent */
+	uint32_t unanswered, responses_seen; /* requests since the link had had so many responses */
 	uint64_t round_trip;
 
 	uint32_t first_batch, batch_count, used;

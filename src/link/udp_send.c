@@ -11,6 +11,8 @@
 #define QUICK_REPLY (20 * MICROSECOND)
 /* A stream that pauses only this long, as it does to wait for room in its QP, is still a stream. */
 #define STREAM_PAUSE (100 * MICROSECOND)
+/* More requests than this without an answer are a stream too, whichever QPs they come from. */
+#define STREAM_LENGTH 8
 
 struct send_request {
 	struct iovec data;
@@ -218,13 +220,24 @@ static void hold_ack(struct udp_path *path, const struct route *route, const str
 	path->link->is_urgent |= !path->expects_reply && !path->link->is_mid_batch;
 }
 
+static uint32_t count_unanswered(struct udp_path *path)
+{
+	if (path->responses_seen != path->link->responses)
+		path->unanswered = 0;
+	path->responses_seen = path->link->responses;
+	return ++path->unanswered;
+}
+
 /* Learns what a request says about the program's habits, and returns whether it can wait. */
 static bool note_request(struct udp_path *path, const struct burst *request)
 {
 	bool is_streaming = request->flags & BURST_STREAMING;
 
-	if (request->flags & BURST_ACK_REQUEST)
+	if (request->flags & BURST_ACK_REQUEST) {
 		timing_on_request(path, request);
+		is_streaming |=
+			request->flags & BURST_LAST && count_unanswered(path) > STREAM_LENGTH;
+	}
 	if (path->ack_time) {
 		path->expects_reply = clock_now() - path->ack_time < QUICK_REPLY;
 		path->ack_time = 0;

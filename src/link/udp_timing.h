@@ -29,6 +29,7 @@ static inline void timing_on_response(struct udp_link *link, const struct burst 
 	struct udp_timing *timing = &link->timing;
 	struct udp_path *path = timing->path;
 
+	link->responses++;
 	if (!path || response->dest_qp != timing->qp ||
 	    psn_distance(response->psn, timing->psn) < 0)
 		return;
