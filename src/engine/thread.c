@@ -122,8 +122,10 @@ static bool serve(struct thread *thread)
 	while (!engine->is_stopping) {
 		bool worked = engine_progress(engine);
 
-		if (polled_within(engine, thread->found_pollers ? CORE_WANTED : POLLED_LATELY,
-				  now)) {
+		/* One post to the network can outlast the shorter period. */
+		bool is_patient = thread->found_pollers || engine->network.is_open;
+
+		if (polled_within(engine, is_patient ? CORE_WANTED : POLLED_LATELY, now)) {
 			engine_run_timers(engine, now);
 			return true;
 		}
