@@ -10,7 +10,8 @@ anyverbs - RDMA for unmodified programs, with no card, kernel module or root
 *anyverbs env* [_option_...]++
 *anyverbs path* [*--subnet* _subnet_] _source_ _destination_++
 *anyverbs subnet* [*show* | *set* _subnet_ | *check*]++
-*anyverbs devices* [_option_...]
+*anyverbs devices* [_option_...]++
+*anyverbs status* [--json] [--all]
 
 *anyverbs listeners* [_port_]
 
@@ -47,6 +48,11 @@ system's rdma-core, are not affected.
 	*show* the running programs' subnet, with its cache hits and SA queries;
 	*set* another; or *check* for QPs whose SL is not their path's and for
 	credit loops, and exit with 2 if there is any.
+
+*status*
+	Show this user's programs that have the device open, with their QPs, CQs,
+	memory and connections. A program may be hung or stopped. *--json* prints
+	everything, and *--all* does not shorten long tables.
 
 Every command takes *--help*.
 

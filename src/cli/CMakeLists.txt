@@ -1,5 +1,6 @@
 # Every library linked here is loaded by each `anyverbs run`, which may add only 5 ms.
-add_part(cli control util)
+pkg_check_modules(CLI_LIBRARIES REQUIRED IMPORTED_TARGET jansson)
+add_part(cli control util PkgConfig::CLI_LIBRARIES)
 
 add_executable(anyverbs $<TARGET_OBJECTS:cli>)
 target_link_libraries(anyverbs PRIVATE cli)

@@ -14,6 +14,7 @@ int command_devices(int argc, char **argv);
 int command_listeners(int argc, char **argv);
 int command_path(int argc, char **argv);
 int command_subnet(int argc, char **argv);
+int command_status(int argc, char **argv);
 
 /* Prints "anyverbs: " and the message, and exits with status 1. */
 _Noreturn PRINTF(1, 2) void die(const char *message, ...);

@@ -16,6 +16,7 @@ static const struct command {
 	{ "listeners", command_listeners, "List the programs that listen through librdmacm" },
 	{ "path", command_path, "Print the path record between two InfiniBand nodes" },
 	{ "subnet", command_subnet, "Show, change or check the InfiniBand subnet" },
+	{ "status", command_status, "Show the programs, their queues and their connections" },
 };
 
 EXPORT const char *argp_program_version = "anyverbs " ANYVERBS_VERSION;

@@ -105,6 +105,8 @@ struct cq *cq_create(struct context *context, const struct ibv_cq_init_attr_ex *
 		cq->parent = to_pd(attr->parent_domain);
 	if (allocate(cq, (int)attr->cqe, cq->has_timestamps || features & CQ_WITH_SOURCES))
 		return object_abandon(&cq->object);
+	cq->record = board_add_queue(context->device->board, QUEUE_CQ, cq->object.handle);
+	cq->record->max_entries = cq->ibv.cqe;
 	if (extended) {
 		cq->batch = (struct cq_batch *)(cq + 1);
 		pthread_spin_init(&cq->batch->lock, PTHREAD_PROCESS_PRIVATE);
@@ -129,7 +131,11 @@ int cq_resize(struct cq *cq, int size)
 	if (size > 0 && (uint32_t)size < cq_count(cq))
 		return refuse(EINVAL, "cqe is %d, but the CQ holds %u completions: poll them first",
 			      size, cq_count(cq));
-	return allocate(cq, size, cq->extras);
+
+	int error = allocate(cq, size, cq->extras);
+
+	cq->record->max_entries = cq->ibv.cqe;
+	return error;
 }
 
 void cq_finish(struct object *object)
@@ -143,6 +149,7 @@ void cq_finish(struct object *object)
 	if (cq->parent)
 		cq->parent->object.users--;
 	timer_stop(&object->device->moderation, &cq->timer);
+	board_remove_queue(object->device->board, cq->record);
 	free(cq->event);
 	storage_free(cq->entries);
 	free(cq->extras);
@@ -169,7 +176,7 @@ void cq_purge(struct cq *cq, struct reaping *reaping, uint32_t qp_number)
 			cq->extras[to] = cq->extras[from];
 		kept++;
 	}
-	atomic_store_explicit(&cq->count, kept, memory_order_relaxed);
+	cq_set_count(cq, kept);
 }
 
 void cq_overrun(struct cq *cq)
@@ -177,6 +184,7 @@ void cq_overrun(struct cq *cq)
 	if (cq->overrun || cq->ignores_overrun)
 		return;
 	cq->overrun = true;
+	cq->record->has_overrun = true;
 	explain("CQ %u overran its %d entries, and is now unusable: poll it sooner, or make it as "
 		"large as all its queues together",
 		cq->object.handle, cq->ibv.cqe);
@@ -213,6 +221,7 @@ int cq_arm(struct cq *cq, bool solicited_only)
 		return refuse(ENOMEM, "out of memory for a completion event");
 	if (cq->arming != CQ_ARMED)
 		cq->arming = solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED;
+	cq->record->is_armed = true;
 	return 0;
 }
 
@@ -223,6 +232,7 @@ static void fire(struct cq *cq)
 	event_queue_add(cq->object.device, &cq->channel->events, cq->event);
 	cq->event = NULL;
 	cq->arming = CQ_UNARMED;
+	cq->record->is_armed = false;
 	cq->moderated = 0;
 }
 

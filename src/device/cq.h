@@ -62,6 +62,7 @@ struct cq {
 	uint32_t head, mask;
 	enum cq_arming arming;
 	struct completion *entries;
+	struct queue_record *record;
 	struct completion_extra *extras;
 	struct cq_batch *batch; /* NULL unless it was made by ibv_create_cq_ex() */
 	bool overrun, ignores_overrun, has_timestamps;
@@ -91,6 +92,12 @@ static inline struct channel *to_channel(struct ibv_comp_channel *channel)
 static inline uint32_t cq_count(const struct cq *cq)
 {
 	return atomic_load_explicit(&cq->count, memory_order_relaxed);
+}
+
+static inline void cq_set_count(struct cq *cq, uint32_t count)
+{
+	atomic_store_explicit(&cq->count, count, memory_order_relaxed);
+	cq->record->entries = count;
 }
 
 struct ibv_comp_channel *channel_create(struct context *context);
@@ -131,7 +138,7 @@ static inline struct completion *cq_reserve(struct cq *cq)
 static inline void cq_commit(struct cq *cq, struct completion *completion, bool solicited)
 {
 	completion->reaping->unpolled++;
-	atomic_store_explicit(&cq->count, cq_count(cq) + 1, memory_order_relaxed);
+	cq_set_count(cq, cq_count(cq) + 1);
 	if (cq->arming || cq->has_timestamps)
 		cq_notice(cq, completion, solicited);
 }
@@ -158,6 +165,6 @@ static inline uint32_t cq_take(struct cq *cq, uint32_t wanted, struct ibv_wc *wc
 	}
 	/* Starting over when empty keeps a huge CQ in a few cache lines. */
 	cq->head = taken == count ? 0 : cq->head + taken;
-	atomic_store_explicit(&cq->count, count - taken, memory_order_relaxed);
+	cq_set_count(cq, count - taken);
 	return taken;
 }

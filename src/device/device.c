@@ -41,6 +41,7 @@ int device_init(struct device *device, const struct model *model, struct board *
 	device->model.attr.orig_attr.sys_image_guid = device->port.guid;
 	random_fill(&board->nonce, sizeof(board->nonce));
 	board->address = (uintptr_t)&board->nonce;
+	snprintf(board->program, sizeof(board->program), "%s", program_invocation_short_name);
 	board->lid = device->port.attr.lid;
 	board->block_size = model->qp_block_size;
 	board->key_mask = KEY_FIRST_SLOTS - 1;

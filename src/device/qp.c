@@ -189,11 +189,24 @@ struct qp *qp_create(struct context *context, struct ibv_qp_init_attr_ex *attr, 
 	return qp;
 }
 
+static uint32_t handle_of(const void *object)
+{
+	return object ? ((const struct object *)object)->handle : 0;
+}
+
 void qp_set_number(struct qp *qp, uint32_t number, struct qp_record *record)
 {
 	qp->number = qp->ibv.qp_num = number;
 	qp->record = record;
-	*record = (struct qp_record){ .number = number, .domain = qp->domain, .type = qp->type };
+	*record = (struct qp_record){ .number = number,
+				      .domain = qp->domain,
+				      .type = qp->type,
+				      .max_sends = qp->cap.max_send_wr,
+				      .max_receives = qp->cap.max_recv_wr,
+				      .send_cq = handle_of(qp->send_cq),
+				      .receive_cq = handle_of(qp->receive_cq),
+				      .srq = handle_of(qp->srq) };
+	qp->own_receives.shown = &record->receives;
 }
 
 void qp_set_state(struct qp *qp, enum ibv_qp_state state)
@@ -213,14 +226,17 @@ void qp_reset(struct qp *qp)
 	atomic_store_explicit(&qp->reaping.sends, qp->sends.tail, memory_order_release);
 	qp->own_receives.head = qp->own_receives.tail;
 	qp->own_receives.in_use = false;
+	qp->record->sends = qp->record->receives = qp->record->dest_qp = 0;
 	qp->attr = (struct ibv_qp_attr){ 0 };
 	qp->route = (struct route){ 0 };
 }
 
 void qp_finish(struct qp *qp)
 {
-	if (qp->record)
+	if (qp->record) {
 		qp->record->number = 0;
+		counters_add(&qp->object.device->board->retired, &qp->record->counters);
+	}
 	count_uses(qp, -1);
 	free_queues(qp);
 }

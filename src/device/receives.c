@@ -58,6 +58,7 @@ static inline int post_one(struct receive_queue *queue, const struct ibv_recv_wr
 	receive->length = min_u64(length, UINT32_MAX);
 	receive->sge_count = wr->num_sge;
 	queue->tail++;
+	*queue->shown = receive_queue_count(queue);
 	return 0;
 }
 
@@ -165,6 +166,9 @@ struct ibv_srq *srq_create(struct context *context, struct ibv_srq_init_attr_ex 
 			       to_pd(attr->pd)))
 		return object_abandon(&srq->object);
 	attr->attr.max_sge = srq->queue.max_sge;
+	srq->record = board_add_queue(context->device->board, QUEUE_SRQ, srq->object.handle);
+	srq->record->max_entries = srq->queue.capacity;
+	srq->queue.shown = &srq->record->entries;
 	srq->pd = to_pd(attr->pd);
 	srq->pd->object.users++;
 	if (type == IBV_SRQT_XRC)
@@ -197,6 +201,7 @@ int srq_modify(struct srq *srq, struct ibv_srq_attr *attr, int mask)
 		error = allocate(queue, capacity);
 	if (!error)
 		queue->limit = limit;
+	srq->record->max_entries = queue->capacity;
 	return error;
 }
 
@@ -216,5 +221,6 @@ void srq_finish(struct object *object)
 		srq->cq->object.users--;
 	}
 	srq->pd->object.users--;
+	board_remove_queue(object->device->board, srq->record);
 	receive_queue_finish(&srq->queue);
 }

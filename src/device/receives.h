@@ -14,6 +14,7 @@ struct receive_queue {
 	char *entries;
 	uint32_t head, tail, mask, stride;
 	uint32_t capacity, max_sge;
+	uint32_t *shown; /* where the board gives its count */
 	uint32_t domain;
 	uint32_t limit; /* of an SRQ: fewer receives than this raise an event; 0 while unarmed */
 	/* The transport's: whether one was taken lately, and who waits for the next. */
@@ -25,6 +26,7 @@ struct receive_queue {
 struct srq {
 	struct object object;
 	struct receive_queue queue;
+	struct queue_record *record;
 	struct pd *pd;
 	/* XRC only. */
 	struct xrcd *xrcd;
@@ -69,6 +71,7 @@ static inline struct receive *receive_queue_take(struct receive_queue *queue)
 	struct receive *receive = receive_at(queue, queue->head++);
 
 	queue->in_use = true;
+	*queue->shown = receive_queue_count(queue);
 	if (unlikely(receive_queue_count(queue) < queue->limit))
 		srq_reach_limit(queue);
 	return receive;

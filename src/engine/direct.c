@@ -81,6 +81,9 @@ bool engine_write_directly(struct engine *engine, struct endpoint *endpoint)
 		return false;
 	engine->direct_ended_at = clock_now();
 	engine->direct_took = engine->direct_ended_at - start;
+	qp->record->counters.sent_packets++;
+	qp->record->counters.direct_writes++;
+	qp->record->counters.direct_bytes += request->length;
 	endpoint_complete_directly(endpoint);
 	return true;
 }

@@ -1,5 +1,6 @@
 pkg_check_modules(MNL REQUIRED IMPORTED_TARGET GLOBAL libmnl)
-add_part(service link control util PkgConfig::MNL)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
+add_part(service link control util PkgConfig::MNL PkgConfig::JANSSON)
 
 # The archive holds main() too; a test that has its own does not pull that in.
 add_executable(anyverbs-service $<TARGET_OBJECTS:service>)

@@ -8,10 +8,15 @@ extern const struct family multicast_family;
 extern const struct family network_family;
 extern const struct family subnet_family;
 extern const struct family xrc_family;
+extern const struct family status_family;
 
 const struct family *const service_families[FAMILY_COUNT] = {
-	[FAMILY_SESSION] = &session_family,     [FAMILY_CM] = &cm_family,
-	[FAMILY_MULTICAST] = &multicast_family, [FAMILY_NETWORK] = &network_family,
-	[FAMILY_SUBNET] = &subnet_family,       [FAMILY_HOST] = &host_family,
+	[FAMILY_SESSION] = &session_family,
+	[FAMILY_CM] = &cm_family,
+	[FAMILY_MULTICAST] = &multicast_family,
+	[FAMILY_NETWORK] = &network_family,
+	[FAMILY_SUBNET] = &subnet_family,
+	[FAMILY_HOST] = &host_family,
 	[FAMILY_XRC] = &xrc_family,
+	[FAMILY_STATUS] = &status_family,
 };

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <jansson.h>
 #include <sys/types.h>
 
 #include "control/message.h"
@@ -27,6 +28,11 @@ struct client {
 	size_t backlog_bytes;
 	bool is_held, is_broken;
 };
+
+static inline pid_t client_pid(const struct client *client)
+{
+	return client->pid ? client->pid : client->greeting.pid;
+}
 
 struct request {
 	struct client *client;
@@ -55,6 +61,8 @@ struct family {
 	void (*client_gone)(struct client *client);
 	/* Runs once, when each client of an earlier service has come back or died. */
 	void (*recovered)(void);
+	/* Adds members to the object that `anyverbs status` prints. */
+	void (*describe)(json_t *status);
 };
 
 extern const struct family *const service_families[FAMILY_COUNT];

@@ -146,7 +146,6 @@ static COLD void abandon_read(struct endpoint *endpoint, struct answer *answer)
 
 static bool send_answer(struct endpoint *endpoint, struct answer *answer)
 {
-	struct path *path = endpoint->path;
 	struct burst burst;
 	uint32_t length = min_u64(answer->left, BURST_MAX_BYTES);
 	const void *payload = view_memory(endpoint, answer, length);
@@ -163,8 +162,9 @@ static bool send_answer(struct endpoint *endpoint, struct answer *answer)
 	burst.syndrome = ACK_UNLIMITED;
 	if (answer->operation == BURST_ATOMIC_ACK)
 		burst.original = answer->value;
-	if (!path->ops->send(path, &endpoint->qp.route, &burst, payload))
+	if (!endpoint_transmit(endpoint, &endpoint->qp.route, &burst, payload))
 		return false;
+	counters_of(endpoint)->sent_bytes += length;
 	answer->flags = 0;
 	answer->psn = (answer->psn + packet_count(length, endpoint->qp.mtu_shift)) & PSN_MASK;
 	answer->value += length;
@@ -176,7 +176,6 @@ static bool send_answer(struct endpoint *endpoint, struct answer *answer)
 static bool send_ack(struct endpoint *endpoint)
 {
 	struct responder *responder = &endpoint->responder;
-	struct path *path = endpoint->path;
 	bool is_nak = responder->syndrome != ACK_UNLIMITED;
 	struct burst burst;
 
@@ -184,7 +183,7 @@ static bool send_ack(struct endpoint *endpoint)
 	burst.flags = BURST_FIRST | BURST_LAST | responder->hints | responder->ack_flags;
 	burst.msn = responder->msn & PSN_MASK;
 	burst.syndrome = responder->syndrome;
-	if (!path->ops->send(path, &endpoint->qp.route, &burst, NULL))
+	if (!endpoint_transmit(endpoint, &endpoint->qp.route, &burst, NULL))
 		return false;
 	responder->owes_ack = false;
 	counters_of(endpoint)->naks_sent += is_nak;

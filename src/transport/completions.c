@@ -53,7 +53,7 @@ static inline void report_own_send(struct endpoint *endpoint, const struct reque
 void report_shared_send(struct endpoint *owner, const struct request *request,
 			enum ibv_wc_status status)
 {
-	owner->qp.sends.head++;
+	owner->qp.record->sends = owner->qp.sends.tail - ++owner->qp.sends.head;
 	report_own_send(owner, request, status);
 	requester_check_drained(owner);
 }
@@ -67,15 +67,27 @@ void report_send(struct endpoint *endpoint, const struct request *request,
 		report_own_send(endpoint, request, status);
 }
 
+static inline void count_send(struct qp_counters *counters, const struct request *request,
+			      enum ibv_wc_status status)
+{
+	if (unlikely(status != IBV_WC_SUCCESS)) {
+		counters->errors += status != IBV_WC_WR_FLUSH_ERR;
+		return;
+	}
+	counters->sent_messages++;
+	if (request->opcode == IBV_WR_RDMA_READ)
+		counters->received_bytes += request->length;
+	else
+		counters->sent_bytes += request->length;
+}
+
 void complete_send(struct endpoint *endpoint, enum ibv_wc_status status)
 {
 	struct qp *qp = &endpoint->qp;
 	const struct request *request = request_at(qp, qp->sends.head++);
 
-	if (likely(status == IBV_WC_SUCCESS)) {
-		counters_of(endpoint)->sent_messages++;
-		counters_of(endpoint)->sent_bytes += request->length;
-	}
+	qp->record->sends = qp->sends.tail - qp->sends.head;
+	count_send(counters_of(endpoint), request, status);
 	if (request->flags & IBV_SEND_SIGNALED || status != IBV_WC_SUCCESS)
 		report_send(endpoint, request, status);
 }
@@ -155,6 +167,7 @@ void fail_receive(struct endpoint *endpoint, const struct inbox *inbox, enum ibv
 {
 	struct completion *completion = begin_receive(endpoint, inbox);
 
+	counters_of(endpoint)->errors += status != IBV_WC_WR_FLUSH_ERR;
 	if (status != IBV_WC_WR_FLUSH_ERR)
 		explain("QP %#x: a receive failed: the arriving message %s", endpoint->qp.number,
 			device_of(endpoint)->reason);

@@ -36,6 +36,16 @@ static inline void burst_begin(struct burst *burst, const struct endpoint *endpo
 	burst->source_qp = endpoint->source_qp;
 }
 
+/* Gives a burst to the endpoint's path, and returns false if that has no room. */
+static inline bool endpoint_transmit(struct endpoint *endpoint, const struct route *route,
+				     const struct burst *burst, const void *payload)
+{
+	if (unlikely(!endpoint->path->ops->send(endpoint->path, route, burst, payload)))
+		return false;
+	counters_of(endpoint)->sent_packets += burst_packet_count(burst);
+	return true;
+}
+
 /* Whether a burst with data is cut into packets as this QP would cut it. */
 static inline bool burst_fits_mtu(const struct burst *burst, unsigned mtu_shift)
 {

@@ -289,7 +289,7 @@ static enum step send_data(struct endpoint *endpoint, const struct request *requ
 	burst.immediate = request->immediate;
 	burst.flags |= (offset ? 0 : BURST_FIRST) | (ends ? last_flags(request) : 0) |
 		       (reliable ? BURST_ACK_REQUEST : 0);
-	if (unlikely(!path->ops->send(path, &endpoint->qp.route, &burst, payload)))
+	if (unlikely(!endpoint_transmit(endpoint, &endpoint->qp.route, &burst, payload)))
 		return STEP_BLOCKED;
 	return advance(endpoint, packets, ends);
 }
@@ -316,7 +316,7 @@ static enum step send_question(struct endpoint *endpoint, const struct request *
 	burst.flags |= BURST_FIRST | BURST_LAST | BURST_ACK_REQUEST;
 	burst.total = end - offset;
 	burst.length = burst.operation == BURST_READ ? 0 : sizeof(operands);
-	if (unlikely(!path->ops->send(path, &endpoint->qp.route, &burst, &operands)))
+	if (unlikely(!endpoint_transmit(endpoint, &endpoint->qp.route, &burst, &operands)))
 		return STEP_BLOCKED;
 	endpoint->requester.reads++;
 	return advance(endpoint, packets, end == request->length);
@@ -324,7 +324,6 @@ static enum step send_question(struct endpoint *endpoint, const struct request *
 
 static enum step send_datagram(struct endpoint *endpoint, const struct request *request)
 {
-	struct path *path = endpoint->path;
 	struct alarm *alarm = &endpoint->requester.alarm;
 	const void *payload = request_view(&endpoint->qp, request, 0, request->length,
 					   endpoint->transport->scratch);
@@ -339,7 +338,7 @@ static enum step send_datagram(struct endpoint *endpoint, const struct request *
 	burst.dest_qp = request->dest_qp;
 	burst.immediate = request->immediate;
 	burst.qkey = request_qkey(&endpoint->qp, request);
-	if (!path->ops->send(path, request_route(&endpoint->qp, request), &burst, payload) &&
+	if (!endpoint_transmit(endpoint, request_route(&endpoint->qp, request), &burst, payload) &&
 	    !recovery_gives_up_datagram(endpoint))
 		return STEP_BLOCKED;
 	if (unlikely(alarm_is_set(alarm)))
@@ -350,13 +349,12 @@ static enum step send_datagram(struct endpoint *endpoint, const struct request *
 
 static COLD enum step send_skip(struct endpoint *endpoint, const struct request *request)
 {
-	struct path *path = endpoint->path;
 	uint32_t packets = request_end_psn(&endpoint->qp, request) - endpoint->requester.next_psn;
 	struct burst burst;
 
 	describe(&burst, endpoint, request, 0);
 	srd_describe_skip(&burst, request, packets);
-	if (!path->ops->send(path, &endpoint->qp.route, &burst, NULL))
+	if (!endpoint_transmit(endpoint, &endpoint->qp.route, &burst, NULL))
 		return STEP_BLOCKED;
 	return advance(endpoint, packets, true);
 }
@@ -414,6 +412,7 @@ enum step requester_step(struct endpoint *endpoint)
 
 void endpoint_send(struct endpoint *endpoint)
 {
+	endpoint->qp.record->sends = endpoint->qp.sends.tail - endpoint->qp.sends.head;
 	if (unlikely(endpoint->qp.state > IBV_QPS_SQD))
 		flush_sends(endpoint);
 	else if (unlikely(endpoint->flows))

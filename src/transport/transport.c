@@ -132,6 +132,7 @@ void endpoint_set_path(struct endpoint *endpoint, struct path *path)
 	endpoint->peer_record = NULL;
 	endpoint->requester.ticket = path->ticket;
 	endpoint->qp.record->can_answer = path->is_local;
+	endpoint->qp.record->is_remote = path->max_window && !path->is_local;
 	if (requesting)
 		endpoint_queue_turn(endpoint, &path->waiting, requests);
 	if (responding)
@@ -217,6 +218,8 @@ static bool on_arrival(struct sink *sink, const struct burst *burst, const void 
 	if (unlikely(burst->operation >= BURST_OPERATION_COUNT || burst->mtu_shift > 12 ||
 		     burst->length > BURST_MAX_BYTES))
 		return true;
+	if (likely(endpoint))
+		counters_of(endpoint)->received_packets += burst_packet_count(burst);
 	if (unlikely(burst->service == SERVICE_SRD)) {
 		srd_receive(transport, endpoint, burst, payload, origin);
 	} else if (unlikely(!endpoint)) {

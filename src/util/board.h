@@ -16,6 +16,7 @@ enum {
 	BOARD_BLOCKS = 32, /* of QP numbers */
 	BOARD_BLOCK_SIZE = 4096,
 	BOARD_NOTES = 64,
+	BOARD_QUEUES = 1 << 19, /* more than any device's max_cq and max_srq together */
 	REASON_SIZE = 252,
 };
 
@@ -48,12 +49,30 @@ struct key_entry {
 	void *owner;   /* its region or window, in the process */
 };
 
+/* Bytes are those of payloads, in the direction in which they travel. Packets include ACKs. */
 struct qp_counters {
-	uint64_t sent_messages, sent_bytes;
-	uint64_t received_messages, received_bytes;
-	uint32_t retries, rnr_waits; /* as requester */
-	uint32_t naks_sent, duplicates, dropped;
+	uint64_t sent_messages, sent_packets, sent_bytes;
+	uint64_t received_messages, received_packets, received_bytes;
+	uint64_t direct_writes, direct_bytes; /* of those sent: their target cannot count them */
+	uint64_t retries, rnr_waits;          /* as requester */
+	uint64_t naks_sent, duplicates, dropped;
+	uint64_t errors; /* completions that were neither successes nor flushes */
 };
+
+/* Ends with a zeroed entry. */
+extern const struct counter {
+	const char *name;
+	size_t offset;
+} counter_table[];
+
+static inline uint64_t counter_read(const struct counter *counter,
+				    const struct qp_counters *counters)
+{
+	return *(const uint64_t *)((const char *)counters + counter->offset);
+}
+
+void counters_add(struct qp_counters *sum, const struct qp_counters *more);
+void counters_receive_direct(struct qp_counters *target, const struct qp_counters *requester);
 
 struct qp_record {
 	/* What a request must match. */
@@ -64,9 +83,33 @@ struct qp_record {
 	uint8_t can_answer; /* it has a path to its peer */
 	uint8_t owes;       /* it has accepted a request and not yet answered it */
 
-	alignas(CACHE_LINE) struct route route;
+	/* Only for status. CQs and SRQs go by their handles. */
+	uint8_t is_remote; /* its peer is on another host */
+	uint32_t max_sends, max_receives, send_cq, receive_cq, srq;
 
-	alignas(CACHE_LINE) struct qp_counters counters;
+	/* All that a successful request changes lies in this line, which no peer reads. */
+	alignas(CACHE_LINE) uint32_t sends, receives; /* posted and not completed */
+	struct qp_counters counters;
+	struct route route;
+};
+
+_Static_assert(offsetof(struct qp_record, route) >= 2 * (size_t)CACHE_LINE,
+	       "peers read the route, so it must not share the counters' busy line");
+
+enum queue_kind {
+	QUEUE_FREE,
+	QUEUE_CQ,
+	QUEUE_SRQ,
+};
+
+struct queue_record {
+	uint32_t handle, entries;
+	union {
+		uint32_t max_entries;
+		uint32_t next_free; /* its slot plus 1, or 0 */
+	};
+	uint8_t kind; /* enum queue_kind */
+	uint8_t is_armed, has_overrun;
 };
 
 /* Why a QP last refused or ignored a request, for the requester to tell its user. */
@@ -86,9 +129,22 @@ struct board {
 	uint32_t key_mask; /* the slot of a key is key >> 8 & key_mask */
 
 	alignas(CACHE_LINE) struct note notes[BOARD_NOTES];
+	char program[32];
+	struct qp_counters retired; /* the sum over the QPs that were destroyed */
+	uint32_t queue_count, free_queue;
+
+	struct queue_record queues[BOARD_QUEUES];
 	struct qp_record qps[BOARD_BLOCKS][BOARD_BLOCK_SIZE];
 	struct key_entry keys[BOARD_KEY_SLOTS];
 };
+
+/* The next QP that is in use, or NULL. `*cursor` starts at 0. */
+const struct qp_record *board_next_qp(const struct board *board, uint32_t *cursor);
+/* The sum over every QP that the process has had. */
+struct qp_counters board_totals(const struct board *board);
+
+struct queue_record *board_add_queue(struct board *board, enum queue_kind kind, uint32_t handle);
+void board_remove_queue(struct board *board, struct queue_record *record);
 
 static inline void board_leave_note(struct board *board, uint32_t qp, const char *text)
 {

@@ -12,6 +12,10 @@ enum device_kind {
 	DEVICE_EFA,
 };
 
+enum {
+	DEVICE_KIND_COUNT = DEVICE_EFA + 1
+};
+
 /* What --device calls each kind. Ends with NULL. */
 extern const char *const device_kind_names[];
 

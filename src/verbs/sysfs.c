@@ -1,12 +1,17 @@
 #include "verbs/sysfs.h"
 
 #include <endian.h>
+#include <inttypes.h>
 #include <net/if.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "control/control.h"
+#include "control/status.h"
 #include "engine/subnet.h"
+#include "util/board.h"
+#include "util/explain.h"
 #include "util/names.h"
 #include "util/version.h"
 
@@ -174,6 +179,45 @@ static int print_main_interface(struct sysfs_query *query)
 	return error ? error : print_gid_interface(query);
 }
 
+/* The totals of this user's programs on the device, which are 0 while the service is not up. */
+static struct qp_counters fetch_counters(void)
+{
+	struct control_options options = { .epoll = -1,
+					   .status_memory = -1,
+					   .only_if_running = true };
+	struct qp_counters counters = { 0 };
+	struct control service = { 0 };
+
+	if (call_begin("reading a counter"))
+		return counters;
+	if (control_open(&service, &options) == 0)
+		control_ask(&service, STATUS_COUNTERS, NULL, 0, &counters, sizeof(counters));
+	control_close(&service);
+	call_end(0);
+	return counters;
+}
+
+static uint64_t fetch_counter(const char *name)
+{
+	struct qp_counters counters = fetch_counters();
+	const struct counter *counter = counter_table;
+
+	while (strcmp(counter->name, name) != 0)
+		counter++;
+	return counter_read(counter, &counters);
+}
+
+static int print_counter(const struct sysfs_query *query)
+{
+	return line(query, "%" PRIu64, fetch_counter(query->file->text));
+}
+
+/* InfiniBand counts data in words of four bytes. */
+static int print_words(const struct sysfs_query *query)
+{
+	return line(query, "%" PRIu64, fetch_counter(query->file->text) / 4);
+}
+
 const struct sysfs_file sysfs_files[] = {
 	{ SYSFS_CLASS "_verbs/abi_version", .text = "6" },
 	{ SYSFS_CLASS "_verbs/uverbs0/abi_version", .text = "1" },
@@ -194,9 +238,19 @@ const struct sysfs_file sysfs_files[] = {
 	{ SYSFS_HARDWARE "/vendor", .print = print_vendor },
 
 	{ "ports/1/cap_mask", .print = print_capabilities },
+	{ "ports/1/counters/port_rcv_data", .print = print_words, .text = "received_bytes" },
+	{ "ports/1/counters/port_rcv_packets", .print = print_counter, .text = "received_packets" },
+	{ "ports/1/counters/port_xmit_data", .print = print_words, .text = "sent_bytes" },
+	{ "ports/1/counters/port_xmit_packets", .print = print_counter, .text = "sent_packets" },
 	{ "ports/1/gid_attrs/ndevs", .print = print_gid_interface, .numbering = SYSFS_EACH_GID },
 	{ "ports/1/gid_attrs/types", .print = print_gid_type, .numbering = SYSFS_EACH_GID },
 	{ "ports/1/gids", .print = print_gid, .numbering = SYSFS_EACH_GID },
+	{ "ports/1/hw_counters/completion_errors", .print = print_counter, .text = "errors" },
+	{ "ports/1/hw_counters/dropped_requests", .print = print_counter, .text = "dropped" },
+	{ "ports/1/hw_counters/duplicate_request", .print = print_counter, .text = "duplicates" },
+	{ "ports/1/hw_counters/naks_sent", .print = print_counter, .text = "naks_sent" },
+	{ "ports/1/hw_counters/rcvd_rnr_err", .print = print_counter, .text = "rnr_waits" },
+	{ "ports/1/hw_counters/retries", .print = print_counter, .text = "retries" },
 	{ "ports/1/lid", .print = print_lid },
 	{ "ports/1/lid_mask_count", .print = print_lid_mask_count },
 	{ "ports/1/link_layer", .print = print_link_layer },

@@ -1,0 +1,14 @@
+/* All that is known of this user's programs on this host: what `status --json` prints. */
+#pragma once
+
+#include <jansson.h>
+
+#include "control/control.h"
+
+/* Connects to the service without starting one. Returns false if none is running. */
+bool service_connect(struct control *service);
+/* Makes a call, or dies with the service's reason. */
+void service_call(struct control *service, struct control_call *call);
+
+/* Regions and windows can be very many, so a caller that will not show them leaves them out. */
+json_t *snapshot_take(bool with_memory);
