@@ -67,14 +67,14 @@ first request that was refused. Those before it are posted, and no others.
 	The QP has not reached RTS, or was made before *fork*(2).
 
 	The opcode is unknown, is *IBV_WR_BIND_MW*, or is not one that the QP's type
-	has; _kind_ does not suit it; _send_flags_ has *IBV_SEND_IP_CSUM*; _num_sge_
-	is above the QP's _max_send_sge_; or a datagram has no _ah_.
+	has; _kind_ does not suit it; _send_flags_ has *IBV_SEND_IP_CSUM*; or a
+	datagram has no _ah_.
 
 	A register request is unfit, as *ibv_alloc_mr*(3) lists.
 
 *ENOMEM*
-	The send queue is full, or inline data is longer than the QP's
-	_max_inline_data_.
+	The send queue is full, _num_sge_ is above the QP's _max_send_sge_, or
+	inline data is longer than its _max_inline_data_.
 
 # SEE ALSO
 

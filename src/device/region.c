@@ -76,6 +76,8 @@ int region_prepare(const struct model *model, const struct extent *extent)
 		return error;
 	if (access & IBV_ACCESS_ON_DEMAND)
 		return check_on_demand(model, extent);
+	if (!extent->length && extent->host % getpagesize() == 0)
+		return refuse(EINVAL, "length is 0, but a region must cover part of a page");
 	if (memory_populate(extent->host, extent->length, writable))
 		return refuse(EFAULT,
 			      "the %" PRIu64 " bytes at %#" PRIx64 " are not all mapped for %s",

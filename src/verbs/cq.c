@@ -88,6 +88,8 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq
 	struct channel *ours = to_channel(channel);
 	struct event event;
 
+	/* Under steady traffic the wait may never reach its read(). */
+	pthread_testcancel();
 	if (verb_check_object(&ours->object) ||
 	    engine_wait_for_event(engine_of(&ours->object), &ours->events, true, &event))
 		return -1;

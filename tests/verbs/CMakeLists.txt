@@ -1,8 +1,10 @@
-foreach(name errors queues regions rules states transfers windows xrc)
+foreach(name errors queues regions rules states transfers windows)
   add_device_test(${name} DEVICES roce ib)
 endforeach()
+add_device_test(xrc DEVICES roce ib LIBRARIES control)
 # The two kinds have the same limits.
 add_device_test(limits)
 
 add_script_test(programs DEVICES roce ib)
 add_script_test(rdma_core DEVICES roce ib)
+add_script_test(exports)

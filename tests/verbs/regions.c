@@ -57,6 +57,7 @@ TEST(registration_refuses_what_a_card_refuses)
 	EXPECT_NULL(ibv_reg_mr(pd, pages, PAGE + 1, 0), EFAULT);
 	EXPECT_NULL(ibv_reg_mr(pd, pages, PAGE, IBV_ACCESS_LOCAL_WRITE), EFAULT);
 	EXPECT_NULL(ibv_reg_mr(pd, NULL, PAGE, 0), EFAULT);
+	EXPECT_NULL(ibv_reg_mr(pd, pages, 0, 0), EINVAL);
 	EXPECT_NULL(ibv_reg_mr(pd, pages, SIZE_MAX, 0), EINVAL);
 	EXPECT_NULL(ibv_reg_mr(pd, pages, PAGE, IBV_ACCESS_REMOTE_WRITE), EINVAL);
 	EXPECT_NULL(ibv_reg_mr(pd, pages, PAGE, IBV_ACCESS_REMOTE_ATOMIC), EINVAL);

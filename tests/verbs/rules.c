@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -417,6 +418,52 @@ TEST(the_device_neither_handles_nor_takes_signals)
 	child_finish(child);
 }
 
+static void *be_cancelled(void *argument)
+{
+	struct side *side = argument;
+	struct ibv_cq *cq;
+	void *context;
+
+	pthread_cancel(pthread_self());
+	assert_int_equal(ibv_req_notify_cq(side->cq, 0), 0);
+	post(side, IBV_WR_RDMA_WRITE, 0, 8);
+	post(side, IBV_WR_RDMA_READ, side->size, 8);
+	assert_int_equal(poll_completion(side->cq).status, IBV_WC_SUCCESS);
+	assert_int_equal(poll_completion(side->cq).status, IBV_WC_LOC_PROT_ERR);
+	assert_int_equal(ibv_destroy_comp_channel(ibv_create_comp_channel(side->context)), 0);
+	assert_int_equal(ibv_destroy_qp(side->qp), 0);
+	side->qp = NULL;
+	ibv_get_cq_event(side->channel, &cq, &context);
+	return NULL;
+}
+
+static void cancel_a_thread(struct process parent, UNUSED void *state)
+{
+	struct side *side = SIDE();
+	pthread_t thread;
+	void *result;
+
+	connect_across(side, parent);
+	meet(parent);
+	assert_int_equal(pthread_create(&thread, NULL, be_cancelled, side), 0);
+	assert_int_equal(pthread_join(thread, &result), 0);
+	assert_true(result == PTHREAD_CANCELED); /* NOLINT(performance-no-int-to-ptr) */
+	assert_null(side->qp);
+	assert_int_equal(ibv_close_device(side->context), 0);
+}
+
+TEST(a_thread_is_cancelled_only_where_it_waits_for_an_event)
+{
+	choose_path(*state);
+
+	struct process child = child_start(cancel_a_thread, NULL);
+
+	connect_across(SIDE(), child);
+	meet(child);
+	child_finish(child);
+	choose_path(NULL);
+}
+
 /* Slow is not dead. */
 
 static void wait_to_be_stopped(struct process parent, void *state)
@@ -548,6 +595,7 @@ int main(void)
 		ON_BOTH_PATHS(a_forked_child_opens_the_device_for_itself),
 		DEVICE_TEST(a_forked_child_does_not_hide_the_death_of_its_parent),
 		DEVICE_TEST(the_device_neither_handles_nor_takes_signals),
+		ON_BOTH_PATHS(a_thread_is_cancelled_only_where_it_waits_for_an_event),
 		DEVICE_TEST(a_stopped_peer_uses_up_no_retries),
 		DEVICE_TEST(a_stopped_peer_that_is_killed_fails_the_request),
 		ON_BOTH_PATHS(a_write_to_a_stopped_peer_lands_only_where_the_kernel_allows_access),

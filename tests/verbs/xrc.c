@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "rdmacm/service.h"
 #include "support/fixture.h"
 
 static struct ibv_xrcd *open_domain(struct ibv_context *context, const char *name, int flags)
@@ -152,6 +153,18 @@ TEST(a_file_has_a_domain_while_any_process_has_it_open)
 	assert_non_null(open_domain(context, "domain", O_CREAT | O_EXCL));
 }
 
+TEST(a_domain_outlives_the_service)
+{
+	struct process child = child_start(hold_domain, NULL);
+	struct ibv_context *context = SIDE()->context;
+	struct contact contact;
+
+	hear(child, &contact, sizeof(contact));
+	kill_service();
+	assert_null(open_domain(context, "domain", O_CREAT | O_EXCL));
+	assert_non_null(open_domain(context, "domain", 0));
+}
+
 TEST(the_qp_and_the_srq_of_another_process_are_refused)
 {
 	struct process child = child_start(hold_domain, NULL);
@@ -175,6 +188,7 @@ int main(void)
 		DEVICE_TEST(a_receive_qp_lives_until_its_last_handle_goes),
 		DEVICE_TEST(neither_end_takes_the_work_of_the_other),
 		DEVICE_TEST(a_file_has_a_domain_while_any_process_has_it_open),
+		DEVICE_TEST(a_domain_outlives_the_service),
 		DEVICE_TEST(the_qp_and_the_srq_of_another_process_are_refused),
 	};
 
