@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/timerfd.h>
 
 #include "util/local.h"
 
@@ -15,6 +16,7 @@ static void close_own_descriptors(struct engine *engine)
 {
 	close_descriptor(&engine->epoll);
 	close_descriptor(&engine->kick);
+	close_descriptor(&engine->watchdog);
 	close_descriptor(&engine->board_descriptor);
 }
 
@@ -114,7 +116,8 @@ static int set_up(struct engine *engine)
 	engine->transport.srd_overtaking = UINT32_MAX / 100 * settings()->srd_reorder;
 	engine->epoll = epoll_create1(EPOLL_CLOEXEC);
 	engine->kick = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (engine->epoll < 0 || engine->kick < 0 ||
+	engine->watchdog = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	if (engine->epoll < 0 || engine->kick < 0 || engine->watchdog < 0 ||
 	    rings_init(&engine->rings, &engine->transport.sink, engine->epoll, board,
 		       engine->board_descriptor, model.fabric))
 		return refuse(errno, "cannot make the device's descriptors: %s", strerror(errno));
@@ -139,7 +142,7 @@ static struct engine *start(void)
 		return refuse_null(ENOMEM, "out of memory for the device");
 	memset(engine, 0, sizeof(*engine));
 	lock_init(&engine->lock);
-	engine->epoll = engine->kick = engine->board_descriptor = -1;
+	engine->epoll = engine->kick = engine->watchdog = engine->board_descriptor = -1;
 	if (set_up(engine) == 0)
 		return engine;
 	release(engine);

@@ -17,9 +17,9 @@
 #include "util/lock.h"
 
 enum thread_state {
-	THREAD_SERVING, /* it is polling the links, or is about to */
-	THREAD_TICKING, /* callers are polling, and it checks now and then that they still are */
-	THREAD_ASLEEP,  /* peers have been asked to wake it */
+	THREAD_SERVING,  /* it is polling the links, or is about to */
+	THREAD_WATCHING, /* callers are polling, and its watchdog wakes it if they stop */
+	THREAD_ASLEEP,   /* peers have been asked to wake it */
 };
 
 /* How long to poll for more work before sleeping: the longest after a success, halved after none.
@@ -41,7 +41,7 @@ struct engine {
 	_Atomic uint32_t polls;
 	_Atomic uint64_t last_polled;
 	/* The pollers' own, under the lock. */
-	uint64_t last_burst_at, last_nudge_at;
+	uint64_t last_burst_at, next_nudge_at, watchdog_fed_at;
 	uint32_t last_traffic;
 	bool is_look_due;
 	int polled_on;           /* the core */
@@ -63,7 +63,8 @@ struct engine {
 	struct subnet_member subnet;
 
 	int epoll;
-	int kick; /* an eventfd that wakes the thread */
+	int kick;     /* an eventfd that wakes the thread */
+	int watchdog; /* a timerfd that wakes it unless pollers keep putting it off */
 	int board_descriptor;
 	pthread_t thread;
 	bool is_stopping;
@@ -140,6 +141,7 @@ void engine_run_timers(struct engine *engine, uint64_t now);
 
 int engine_start_thread(struct engine *engine);
 void engine_kick(struct engine *engine);
+void engine_feed_watchdog(struct engine *engine, uint64_t now);
 
 /* route.c */
 

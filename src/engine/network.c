@@ -252,7 +252,7 @@ void network_look(struct engine *engine)
 {
 	struct network *network = &engine->network;
 
-	/* Asleep, the thread is roused by each packet, and no packet can wait for its tick. */
+	/* Asleep, the thread is roused by each packet, and no packet can wait for its watchdog. */
 	if (network->packets_looked_at != network->packets &&
 	    engine_thread_state(engine) == THREAD_ASLEEP)
 		engine_kick(engine);
@@ -265,7 +265,7 @@ void network_sleep(struct engine *engine)
 	set_armed(engine, !engine->network.link.is_waiting);
 }
 
-void network_tick(struct engine *engine)
+void network_stand_by(struct engine *engine)
 {
 	if (clock_now() < engine->network.stays_armed_until)
 		network_sleep(engine);
@@ -275,7 +275,7 @@ void network_tick(struct engine *engine)
 
 /*
  * A program may poll for a moment, and then watch its memory for a WRITE. A peer on another host
- * cannot say that its packet lies unread, so each such WRITE would wait for a tick.
+ * cannot say that its packet lies unread, so each such WRITE would wait for the watchdog.
  */
 void network_take_over(struct engine *engine)
 {

@@ -43,7 +43,7 @@ bool network_settle(struct engine *engine);
 /* Part of a poller's look around. */
 void network_look(struct engine *engine);
 
-/* The thread's part: before it sleeps, before it ticks, and after a tick in which nobody polled. */
+/* The thread's part: before it sleeps, before it stands by, and when polling has stopped. */
 void network_sleep(struct engine *engine);
-void network_tick(struct engine *engine);
+void network_stand_by(struct engine *engine);
 void network_take_over(struct engine *engine);

@@ -12,12 +12,14 @@ enum {
 
 /* How long a burst may lie unread before its reader's thread is woken after all. */
 #define NUDGE_AFTER (10 * MICROSECOND)
+/* Being woken stalls the reader, which must not pass for another reason to wake it. */
+#define NUDGE_GAP (100 * MICROSECOND)
 /* How long to poll in vain before offering the core to others, and when others are known to want
  * it. */
 #define YIELD_AFTER (30 * MICROSECOND)
 #define CROWDED_YIELD_AFTER (1 * MICROSECOND)
 #define LONG_YIELD (4 * MICROSECOND)
-/* How long to poll in vain before the thread stops ticking. */
+/* How long to poll in vain before the watchdog is given up, so that nothing wakes. */
 #define QUIET_AFTER (20 * MILLISECOND)
 
 uint64_t engine_next_deadline(const struct engine *engine)
@@ -107,11 +109,11 @@ static void ask_to_be_woken(struct engine *engine)
 		engine->rings.needs_look = true;
 }
 
-static void stop_ticking(struct engine *engine)
+static void stop_watching(struct engine *engine)
 {
-	if (engine_thread_state(engine) != THREAD_TICKING)
+	if (engine_thread_state(engine) != THREAD_WATCHING)
 		return;
-	/* The thread's next tick tells it so; until then, it is as good as asleep. */
+	/* The watchdog will tell the thread so; until then, it is as good as asleep. */
 	atomic_store_explicit(&engine->thread_state, THREAD_ASLEEP, memory_order_relaxed);
 	engine->thread_wakes_at = 0;
 	engine->rings.needs_look = engine->transport.wait_ended = false;
@@ -123,7 +125,7 @@ void engine_hand_over(struct engine *engine)
 	transport_release(&engine->transport);
 	atomic_store_explicit(&engine->polls, 0, memory_order_relaxed);
 	atomic_store_explicit(&engine->last_polled, 0, memory_order_relaxed);
-	stop_ticking(engine);
+	stop_watching(engine);
 }
 
 static inline bool count_poll(struct engine *engine, uint32_t weight)
@@ -166,15 +168,17 @@ static __attribute__((noinline)) void look_around(struct engine *engine)
 
 	uint64_t idle = now - engine->last_burst_at;
 
-	if (now - engine->last_nudge_at > NUDGE_AFTER) {
+	if (now > engine->next_nudge_at) {
 		engine->polled_on = sched_getcpu();
-		engine->last_nudge_at = now;
-		rings_nudge(&engine->rings);
+		engine->next_nudge_at =
+			now + (rings_nudge(&engine->rings) ? NUDGE_GAP : NUDGE_AFTER);
 	}
+	if (engine_thread_state(engine) == THREAD_WATCHING)
+		engine_feed_watchdog(engine, now);
 	if (engine_next_deadline(engine) <= now)
 		engine_run_timers(engine, now);
 	if (idle > QUIET_AFTER)
-		stop_ticking(engine);
+		stop_watching(engine);
 	engine_unlock(engine);
 	if (idle >= (is_crowded ? CROWDED_YIELD_AFTER : YIELD_AFTER))
 		yield(engine, now);

@@ -1,19 +1,20 @@
 /*
- * The engine's thread. It serves peers while the program is not polling, ticks while the program
- * is, and otherwise sleeps until a peer, a caller or a timer wakes it.
+ * The engine's thread. It serves peers while the program is not polling, stands by while the
+ * program is, and otherwise sleeps until a peer, a caller or a timer wakes it.
  */
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "engine/engine.h"
 
-/* Each tick interrupts the program, so they slow down for as long as it keeps polling. */
-#define FIRST_TICK (1 * MILLISECOND)
-#define SLOWEST_TICK (4 * MILLISECOND)
+/* A regular tick would take the core from a polling program for many microseconds each time. */
+#define WATCHDOG (1200 * MICROSECOND)
+#define FEED_EVERY (WATCHDOG / 2)
 /* A program that has polled this recently is polling, even if waking this thread has stopped it. */
 #define POLLED_LATELY (15 * MICROSECOND)
 /* One that polled on this core this recently probably wants the core back. */
@@ -58,22 +59,30 @@ static void handle_descriptors(struct engine *engine)
 		continue;
 }
 
-/* Without the lock. Returns false if the time ran out, and whether the epoll set is ready. */
-static bool wait_for(struct engine *engine, uint64_t delay, bool *is_ready)
+enum wake_up {
+	BY_TIME,
+	BY_KICK,
+	BY_DESCRIPTOR, /* in the epoll set */
+};
+
+/* Without the lock. */
+static enum wake_up wait_for(struct engine *engine, uint64_t delay, bool with_watchdog)
 {
-	struct pollfd descriptors[] = { { engine->epoll, POLLIN, 0 }, { engine->kick, POLLIN, 0 } };
+	struct pollfd descriptors[] = { { engine->epoll, POLLIN, 0 },
+					{ engine->kick, POLLIN, 0 },
+					{ engine->watchdog, POLLIN, 0 } };
 	struct timespec limit = clock_to_timespec(delay);
 	eventfd_t kicks;
-	int count =
-		ppoll(descriptors, ARRAY_SIZE(descriptors), delay == NEVER ? NULL : &limit, NULL);
 
+	ppoll(descriptors, with_watchdog ? 3 : 2, delay == NEVER ? NULL : &limit, NULL);
 	if (descriptors[1].revents)
 		eventfd_read(engine->kick, &kicks);
-	*is_ready = descriptors[0].revents;
-	return count != 0;
+	if (descriptors[0].revents)
+		return BY_DESCRIPTOR;
+	return descriptors[1].revents ? BY_KICK : BY_TIME;
 }
 
-static void resume(struct thread *thread, bool is_ready)
+static void resume(struct thread *thread, enum wake_up wake_up)
 {
 	struct engine *engine = thread->engine;
 
@@ -82,33 +91,36 @@ static void resume(struct thread *thread, bool is_ready)
 	engine_lock(engine);
 	set_state(engine, THREAD_SERVING);
 	rings_wake(&engine->rings);
-	if (is_ready)
+	if (wake_up == BY_DESCRIPTOR)
 		handle_descriptors(engine);
 }
 
-/* Stays out of the way, without taking the lock, for as long as callers keep polling. */
-static void tick(struct thread *thread)
+void engine_feed_watchdog(struct engine *engine, uint64_t now)
+{
+	struct itimerspec time = { .it_value = clock_to_timespec(now + WATCHDOG) };
+
+	if (now < engine->watchdog_fed_at + FEED_EVERY)
+		return;
+	engine->watchdog_fed_at = now;
+	/* Setting it also takes back an expiry. */
+	timerfd_settime(engine->watchdog, TFD_TIMER_ABSTIME, &time, NULL);
+}
+
+/* Stays out of the way for as long as callers keep polling. */
+static void watch(struct thread *thread)
 {
 	struct engine *engine = thread->engine;
-	/* A peer on another host cannot nudge us, so only a tick finds its packets unread. */
-	uint64_t period = FIRST_TICK, slowest = engine->network.is_open ? FIRST_TICK : SLOWEST_TICK;
-	uint32_t polls;
-	bool is_ready, was_woken;
 
-	set_state(engine, THREAD_TICKING);
+	set_state(engine, THREAD_WATCHING);
+	engine_feed_watchdog(engine, clock_now());
 	if (engine->network.is_open)
-		network_tick(engine);
+		network_stand_by(engine);
 	engine_unlock(engine);
-	do {
-		polls = atomic_load_explicit(&engine->polls, memory_order_relaxed);
-		was_woken = wait_for(engine, period, &is_ready);
-		period = min_u64(period + FIRST_TICK / 4, slowest);
-	} while (!was_woken &&
-		 polls != atomic_load_explicit(&engine->polls, memory_order_relaxed) &&
-		 atomic_load_explicit(&engine->thread_state, memory_order_relaxed) ==
-			 THREAD_TICKING);
-	resume(thread, is_ready);
-	if (engine->network.is_open && !was_woken)
+
+	enum wake_up wake_up = wait_for(engine, NEVER, true);
+
+	resume(thread, wake_up);
+	if (engine->network.is_open && wake_up == BY_TIME)
 		network_take_over(engine);
 }
 
@@ -171,7 +183,6 @@ static void note_sleep(struct thread *thread, uint64_t length)
 static void sleep_unless_needed(struct thread *thread)
 {
 	struct engine *engine = thread->engine;
-	bool is_ready;
 
 	engine->rings.needs_look = engine->transport.wait_ended = false;
 	rings_sleep(&engine->rings);
@@ -194,8 +205,9 @@ static void sleep_unless_needed(struct thread *thread)
 
 	set_state(engine, THREAD_ASLEEP);
 	engine_unlock(engine);
-	wait_for(engine, deadline == NEVER ? NEVER : deadline - min_u64(deadline, now), &is_ready);
-	resume(thread, is_ready);
+	resume(thread,
+	       wait_for(engine, deadline == NEVER ? NEVER : deadline - min_u64(deadline, now),
+			false));
 	thread->found_pollers = engine->rings.traffic - traffic >= POLLERS_TRAFFIC;
 	if (engine->network.is_open)
 		note_sleep(thread, thread->woke_at - now);
@@ -231,7 +243,7 @@ static void *run(void *argument)
 	engine_lock(engine);
 	while (!engine->is_stopping) {
 		if (serve(&thread))
-			tick(&thread);
+			watch(&thread);
 		else
 			sleep_unless_needed(&thread);
 	}

@@ -12,7 +12,7 @@ enum {
 	SMALL_BURST = 2048,
 	READ_AHEAD = 16,
 	/* Each look at a stream's progress stalls its producer, so this many polls pass between. */
-	REST_POLLS = 12,
+	REST_POLLS = 40,
 
 	/* A parked ACK has not come with a reply after this many polls: it is worth a look. */
 	PARKED_POLLS = 128,
@@ -183,7 +183,7 @@ static inline uint32_t slots_in_stream(struct inlet *inlet)
 	ready = (int32_t)(inlet->known - end->position.slots);
 	for (int32_t i = 0; i < ready && i < READ_AHEAD; i++)
 		__builtin_prefetch(ring_slot(end->ring, end->position.slots + i));
-	inlet->rest = ready < READ_AHEAD ? REST_POLLS : 0;
+	inlet->rest = ready < BATCH_SLOTS ? REST_POLLS : 0;
 	if (ready > 0)
 		return min_u64(ready, BATCH_SLOTS);
 	inlet->is_streaming = ++inlet->idle_polls < 3;

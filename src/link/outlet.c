@@ -8,7 +8,7 @@ enum {
 	/* Only ACKs may use these, so that one can be published before its completion is seen. */
 	ACK_SLOTS = RING_SLOTS / 4,
 	/* Owning a slot's line before it is needed keeps a stream from stalling at every fence. */
-	PREFETCH_SLOTS = 12,
+	PREFETCH_SLOTS = 4,
 	PREFETCH_BYTES = 4096,
 	PREFETCHED_PAYLOAD = 512, /* for more, the hardware does as well */
 	/* Programs often poll each of their CQs before they reply. */
@@ -117,10 +117,16 @@ void rings_unpark(struct rings *rings)
 	leave_parking(rings);
 }
 
-static inline bool is_worth_parking(const struct outlet *outlet, const struct burst *burst)
+static inline bool is_plain_ack(const struct burst *burst)
 {
 	return burst->operation == BURST_ACK && burst->syndrome == ACK_UNLIMITED &&
-	       burst->service == SERVICE_RC && !(burst->flags & (BURST_RESUME | BURST_STREAMING)) &&
+	       !(burst->flags & BURST_RESUME);
+}
+
+static inline bool is_worth_parking(const struct outlet *outlet, const struct burst *burst)
+{
+	return is_plain_ack(burst) && burst->service == SERVICE_RC &&
+	       !(burst->flags & BURST_STREAMING) &&
 	       !atomic_load_explicit(&outlet->end.ring->consumer_sleep, memory_order_relaxed);
 }
 
@@ -222,7 +228,8 @@ static bool send_burst(struct path *path, const struct route *route, const struc
 	if (contents & SLOT_ACK)
 		leave_parking(rings);
 	end->position.bytes = bytes;
-	path->ticket = end->position.slots;
+	if (!is_plain_ack(burst))
+		path->ticket = end->position.slots;
 	rings->traffic += 1 + length / KIBIBYTE;
 	return true;
 }

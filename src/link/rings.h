@@ -127,8 +127,8 @@ static inline void rings_flush(struct rings *rings)
 /* Asks peers to wake us, or to stop. After asking, poll again before sleeping. */
 void rings_sleep(struct rings *rings);
 void rings_wake(struct rings *rings);
-/* Wakes each peer that has read nothing of ours since the previous call, though it could have. */
-void rings_nudge(struct rings *rings);
+/* Wakes each peer that has left our bursts unread since the last call. Returns whether any had. */
+bool rings_nudge(struct rings *rings);
 
 /* Returns once no direct write that was checked before this call can still land. */
 void rings_await_direct_writes(struct rings *rings);

@@ -86,7 +86,7 @@ bool udp_link_drain(struct udp_link *link);
 
 /*
  * Sends all that is queued. The owner calls it before it lets go of a link that `is_urgent`, and
- * otherwise soon: when it runs out of work, or within a tick.
+ * otherwise soon: when it runs out of work, or within about a millisecond.
  */
 void udp_link_flush(struct udp_link *link);
 

@@ -89,8 +89,16 @@ static bool is_sending_to_us(const struct rings *rings, pid_t peer)
 	return false;
 }
 
-void rings_nudge(struct rings *rings)
+/* A plain ACK does not count: its reader may be busy posting, and nobody here waits for that. */
+static bool has_unread(const struct outlet *outlet)
 {
+	return (int32_t)(outlet->path.ticket - outlet->consumed.slots) > 0;
+}
+
+bool rings_nudge(struct rings *rings)
+{
+	bool has_nudged = false;
+
 	list_for_each(struct inlet, inlet, &rings->inlets, end.link) {
 		inlet->is_lively = inlet->watched != inlet->end.position.slots;
 		inlet->watched = inlet->end.position.slots;
@@ -98,7 +106,7 @@ void rings_nudge(struct rings *rings)
 	list_for_each(struct outlet, outlet, &rings->outlets, end.link) {
 		struct ring_end *end = &outlet->end;
 
-		if (outlet->consumed.slots != end->position.slots)
+		if (has_unread(outlet))
 			outlet->consumed = ring_consumed(end->ring);
 
 		bool is_stuck = outlet->is_watched && outlet->watched == outlet->consumed.slots &&
@@ -106,10 +114,13 @@ void rings_nudge(struct rings *rings)
 
 		/* One that has set its word was woken when the burst was published. */
 		if (is_stuck && !outlet->is_nudged &&
-		    !atomic_load_explicit(&end->ring->consumer_sleep, memory_order_relaxed))
+		    !atomic_load_explicit(&end->ring->consumer_sleep, memory_order_relaxed)) {
 			ring_end_wake_peer(end);
+			has_nudged = true;
+		}
 		outlet->is_nudged = is_stuck;
 		outlet->watched = outlet->consumed.slots;
-		outlet->is_watched = outlet->consumed.slots != end->position.slots;
+		outlet->is_watched = has_unread(outlet);
 	}
+	return has_nudged;
 }

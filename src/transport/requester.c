@@ -5,7 +5,7 @@ enum {
 	/* Half of the PSNs: a peer could not tell more than this from duplicates. */
 	MAX_PSNS_IN_FLIGHT = 1 << 23,
 	/* With this many requests unfinished, the program is after throughput. */
-	STREAMING_REQUESTS = 8,
+	STREAMING_REQUESTS = 16,
 	/* An invalidation searches no more requests than this for a use of its key. */
 	MAX_OVERTAKEN = 64,
 };

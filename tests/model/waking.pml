@@ -9,7 +9,7 @@
 #define CAPACITY 2
 #define CALLS 3
 
-mtype = { SERVING, TICKING, ASLEEP };
+mtype = { SERVING, WATCHING, ASLEEP };
 
 /* Each shared word: as its writer last stored it, and as the other side sees it. */
 byte produced, seen_produced, producer_sleep, seen_producer_sleep;
@@ -137,8 +137,8 @@ active proctype thread()
 	do
 	:: progress();
 		if
-		/* tick(): it wakes by itself, so it waits for nothing. */
-		:: atomic { polls_lately != program_polls -> polls_lately = program_polls; state = TICKING };
+		/* watch(): the watchdog wakes it, so it waits for nothing. */
+		:: atomic { polls_lately != program_polls -> polls_lately = program_polls; state = WATCHING };
 			unlock()
 		:: true ->
 			needs_look = false;
@@ -174,7 +174,7 @@ active proctype program()
 		/* engine_catch_up(), which may read a wake-up that was meant for the thread. */
 		:: read_socket(); progress()
 		/* engine_hand_over() */
-		:: state == TICKING -> state = ASLEEP; needs_look = false; ask_to_be_woken()
+		:: state == WATCHING -> state = ASLEEP; needs_look = false; ask_to_be_woken()
 		/* poll_for_event() */
 		:: consumer_sleep = 0;
 			progress();
