@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from places import NO_DIRECT_PATH, Crowd, Guest, TwoHosts
 from probes import (
+    ANYVERBS,
     MIB,
     Probe,
     Unit,
@@ -15,6 +16,7 @@ from probes import (
     perftest,
     program,
     start_up,
+    toward_far_host,
     traffic,
     ucx,
 )
@@ -162,6 +164,7 @@ def control() -> Iterator[Row]:
     operations = {
         "open": "open and close the device",
         "query-port": "`ibv_query_port`",
+        "cached-port": "`ibv_query_port_ex`, cached fields",
         "ah": "create and destroy an address handle",
         "register-page": "register and deregister 4 KiB",
         "register-mib": "register and deregister 1 MiB",
@@ -169,9 +172,24 @@ def control() -> Iterator[Row]:
     }
     for operation, work in operations.items():
         yield Row(work, on_device(f"bench_control {operation}"))
+    yield Row("an address handle to a known neighbour", toward_far_host("bench_control ah"))
     for at_once, manner in ((1, "one at a time"), (100, "100 at a time")):
         few, many = (on_device(f"bench_connections {count} {at_once}") for count in (100, 10000))
         yield Row(f"each of 10,000 librdmacm connections, {manner}", many, "each of 100", few, 1.2)
+
+
+def srd() -> Iterator[Row]:
+    """Against RC on the roce device. SRD reorders, as by default, and signals every request."""
+    cases = (
+        ("ib_send_bw", (8, 8 * KIB)),
+        ("ib_read_bw", (8, 64 * KIB, MIB)),
+        ("ib_send_lat", (8,)),
+    )
+    for test, sizes in cases:
+        for size in sizes:
+            ours = perftest(f"{test} -c SRD -x 0", size, runner=(*ANYVERBS, "--device", "efa"))
+            work, target = f"`{test} -c SRD`, {size_name(size)}", None if "_lat" in test else 0.7
+            yield Row(work, ours, "RC", perftest(test, size), target)
 
 
 def paths() -> Iterator[Row]:
@@ -203,6 +221,7 @@ SECTIONS = {
     "Growth": growth,
     "Transports and modes": variations,
     "Interfaces and buffers": shapes,
+    "SRD": srd,
     "Middleware": middleware,
     "Control path": control,
     "Path records": paths,
