@@ -114,8 +114,9 @@ A flag's variable is 1 or 0.
 # ENVIRONMENT
 
 *run* adds its libraries to LD_PRELOAD, their folder to LD_LIBRARY_PATH, and
-verify_asan_link_order=0 to ASAN_OPTIONS. A program that is linked statically,
-is set-user-ID or is started with an emptied environment does not get the device.
+verify_asan_link_order=0 to ASAN_OPTIONS. A program that is linked with
+rdma-core's static libraries, is set-user-ID or is started with an emptied
+environment does not get the device.
 
 # FILES
 

@@ -75,7 +75,7 @@ static bool find_program(char path[PATH_MAX])
 	 */
 	return (in_library ? find_beside(path, object->l_name, "")
 			   : find_beside(path, "/proc/self/exe", from_command)) ||
-	       find_along(path, "LD_LIBRARY_PATH", "libibverbs.so.1", "") ||
+	       find_along(path, "LD_LIBRARY_PATH", "own-libibverbs.so.1", "") ||
 	       find_along(path, "PATH", "anyverbs", from_command);
 }
 

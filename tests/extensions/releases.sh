@@ -30,7 +30,8 @@ static_parts_of_one_release_work_together() {
 	link "$ours"/static/lib{rdmacm,efa,ibverbs}.a
 	run alone ./program
 	expect alone "^any_roce0 of release $version$"
-	run wrapped anyverbs run --device ib env PATH=/nowhere ./program
+	add-host 3 # where it must start a service of its own
+	on 3 run wrapped anyverbs run --device ib env PATH=/nowhere ./program
 	expect wrapped '^any_ib0 '
 }
 
