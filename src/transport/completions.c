@@ -26,7 +26,7 @@ static COLD uint32_t vendor_error(const struct endpoint *endpoint, enum ibv_wc_s
 }
 
 static inline void report_own_send(struct endpoint *endpoint, const struct request *request,
-				   enum ibv_wc_status status)
+				   enum ibv_wc_opcode opcode, enum ibv_wc_status status)
 {
 	struct qp *qp = &endpoint->qp;
 	struct completion *completion = reserve(endpoint, qp->send_cq);
@@ -38,7 +38,7 @@ static inline void report_own_send(struct endpoint *endpoint, const struct reque
 	*completion = (struct completion){
 		.wc = { .wr_id = request->wr_id,
 			.status = status,
-			.opcode = opcodes[request->opcode].completes_as,
+			.opcode = opcode,
 			.byte_len = request->length,
 			.qp_num = qp->number },
 		.reaping = &qp->reaping,
@@ -53,8 +53,12 @@ static inline void report_own_send(struct endpoint *endpoint, const struct reque
 void report_shared_send(struct endpoint *owner, const struct request *request,
 			enum ibv_wc_status status)
 {
+	enum ibv_wc_opcode opcode = opcodes[request->opcode].completes_as;
+
 	owner->qp.record->sends = owner->qp.sends.tail - ++owner->qp.sends.head;
-	report_own_send(owner, request, status);
+	counters_of(owner)->errors += status && status != IBV_WC_WR_FLUSH_ERR;
+	/* EFA reports a READ as a SEND, and libfabric 1.17 understands nothing else. */
+	report_own_send(owner, request, opcode == IBV_WC_RDMA_READ ? IBV_WC_SEND : opcode, status);
 	requester_check_drained(owner);
 }
 
@@ -64,7 +68,7 @@ void report_send(struct endpoint *endpoint, const struct request *request,
 	if (unlikely(endpoint_is_flow(endpoint)))
 		report_shared_send(endpoint->owner, request, status);
 	else
-		report_own_send(endpoint, request, status);
+		report_own_send(endpoint, request, opcodes[request->opcode].completes_as, status);
 }
 
 static inline void count_send(struct qp_counters *counters, const struct request *request,
@@ -74,6 +78,8 @@ static inline void count_send(struct qp_counters *counters, const struct request
 		counters->errors += status != IBV_WC_WR_FLUSH_ERR;
 		return;
 	}
+	if (unlikely(request->flags & REQUEST_FAILED))
+		return;
 	counters->sent_messages++;
 	if (request->opcode == IBV_WR_RDMA_READ)
 		counters->received_bytes += request->length;

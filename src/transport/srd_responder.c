@@ -47,6 +47,7 @@ static void return_receive(struct endpoint *endpoint)
 	}
 	memcpy(receive_at(inbox.queue, --inbox.queue->head), receive,
 	       receive_size(receive->sge_count));
+	*inbox.queue->shown = receive_queue_count(inbox.queue);
 	endpoint->responder.receive = NULL;
 }
 

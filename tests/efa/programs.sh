@@ -45,6 +45,7 @@ rdma_cores_efa_tests_pass() {
 check libfabric_lists_the_device
 check pingpong_checks_its_data 6m -e rdm
 check pingpong_checks_its_data 8k -e dgram
+check long_messages_may_go_by_rdma_read
 check four_ranks_of_open_mpi_check_every_value
 check perftest_passes ib_send_bw 8928
 check perftest_passes ib_send_lat 8

@@ -62,7 +62,7 @@ TEST(rdma_reaches_another_process_and_is_not_bound_by_the_datagram_size)
 	post_rdma(side, IBV_WR_RDMA_WRITE_WITH_IMM, 1 << 20, 1 << 20);
 	expect_completion(side, IBV_WC_SUCCESS);
 	post_rdma(side, IBV_WR_RDMA_READ, 2 << 20, 1 << 20);
-	assert_int_equal(expect_completion(side, IBV_WC_SUCCESS).opcode, IBV_WC_RDMA_READ);
+	assert_int_equal(expect_completion(side, IBV_WC_SUCCESS).opcode, IBV_WC_SEND);
 	assert_true(is_filled(side->buffer + (2 << 20), 1 << 20, 2));
 	meet(child);
 	child_finish(child);
