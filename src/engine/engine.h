@@ -107,7 +107,8 @@ void engine_unlock(struct engine *engine);
  * true the lock is held, for the caller to take completions and call engine_end_poll().
  */
 bool engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted);
-void engine_end_poll(struct engine *engine);
+/* Returns whether it gave the core away, so that what the poll found is old news. */
+bool engine_end_poll(struct engine *engine);
 
 /*
  * Blocks as a read() of the queue's descriptor does. Returns 0, or its error with errno set. For a

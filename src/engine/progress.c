@@ -153,8 +153,8 @@ static void yield(struct engine *engine, uint64_t now)
 			      memory_order_relaxed);
 }
 
-/* Does a poller's occasional duties, and unlocks. */
-static __attribute__((noinline)) void look_around(struct engine *engine)
+/* Does a poller's occasional duties, and unlocks. Returns whether it yielded. */
+static __attribute__((noinline)) bool look_around(struct engine *engine)
 {
 	uint64_t now = note_polling(engine);
 	bool is_crowded = atomic_load_explicit(&engine->is_crowded, memory_order_relaxed);
@@ -180,8 +180,10 @@ static __attribute__((noinline)) void look_around(struct engine *engine)
 	if (idle > QUIET_AFTER)
 		stop_watching(engine);
 	engine_unlock(engine);
-	if (idle >= (is_crowded ? CROWDED_YIELD_AFTER : YIELD_AFTER))
-		yield(engine, now);
+	if (idle < (is_crowded ? CROWDED_YIELD_AFTER : YIELD_AFTER))
+		return false;
+	yield(engine, now);
+	return true;
 }
 
 bool engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted)
@@ -211,14 +213,14 @@ bool engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted)
 	return true;
 }
 
-void engine_end_poll(struct engine *engine)
+bool engine_end_poll(struct engine *engine)
 {
 	if (likely(!engine->is_look_due)) {
 		engine_unlock(engine);
-		return;
+		return false;
 	}
 	engine->is_look_due = false;
-	look_around(engine);
+	return look_around(engine);
 }
 
 /* Does the thread's work until the queue has an event, or the spin is over. */

@@ -19,13 +19,17 @@ static inline int take(struct cq *cq, uint32_t wanted, struct ibv_wc *wc)
 {
 	struct engine *engine = engine_of(&cq->object);
 
-	if (!engine_begin_poll(engine, cq, wanted))
-		return 0;
+	/*
+	 * "Empty" must be recent. While the core is away a peer may answer and disconnect, and
+	 * libfabric, on seeing the disconnection first, reports the finished send as flushed.
+	 */
+	for (bool again = false; engine_begin_poll(engine, cq, wanted); again = true) {
+		uint32_t count = cq_take(cq, wanted, wc, NULL);
 
-	uint32_t count = cq_take(cq, wanted, wc, NULL);
-
-	engine_end_poll(engine);
-	return (int)count;
+		if (likely(!engine_end_poll(engine)) || count || again)
+			return (int)count;
+	}
+	return 0;
 }
 
 /* What the extended interface took and did not hand out comes first. */
