@@ -12,7 +12,7 @@ ONLY ?=
 CONFIGURE = cmake -G Ninja -S . -B $(BUILD) --log-level=WARNING -DANYVERBS_WERROR=$(WERROR)
 CTEST = ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
 
-.PHONY: all dependencies install package demo configure-tests build-tests test test-interop lint bench clean
+.PHONY: all dependencies install package demo configure-tests build-tests test test-interop test-conda lint bench clean
 .NOTPARALLEL:
 
 all:
@@ -52,6 +52,11 @@ test-interop: build-tests
 	@scripts/install-packages interop
 	@tests/network/build-guest $(BUILD)/guest
 	$(CTEST) --label-regex interop
+
+# With conda-forge's current UCX, libfabric, Open MPI and rdma-core tools. Needs micromamba or conda.
+test-conda: build-tests
+	@scripts/conda-environment $(BUILD)/conda libfabric openmpi rdma-core ucx
+	$(CTEST) --label-regex conda
 
 lint: configure-tests
 	@scripts/install-packages lint

@@ -7,6 +7,22 @@ add_test_program(mpi PkgConfig::MPI)
 add_test_program(loading PkgConfig::CMOCKA)
 register_test(loading 1 ${SANDBOX} unprivileged anyverbs run programs_loading)
 
+add_script_test(symbols)
 foreach(test verbs_tools perftest ucx libfabric mpi dapl fio examples)
   add_script_test(${test} DEVICES roce ib)
 endforeach()
+
+function(add_conda_test test device)
+  register_test(conda/${test}/${device} 2 ${SANDBOX} env ANYVERBS_DEVICE=${device}
+    ${CMAKE_CURRENT_SOURCE_DIR}/with-conda ${CMAKE_CURRENT_SOURCE_DIR}/${test}.sh)
+  set_tests_properties(programs/conda/${test}/${device} PROPERTIES LABELS conda)
+endfunction()
+
+# The same tests of conda-forge's builds, which have RPATHs and need newer symbol versions.
+foreach(test verbs_tools ucx libfabric mpi)
+  foreach(device roce ib)
+    add_conda_test(${test} ${device})
+  endforeach()
+endforeach()
+add_conda_test(efa efa)
+add_conda_test(symbols roce)

@@ -2,6 +2,8 @@
 # UCX, with only its verbs transports.
 . "$SOURCE/tests/programs/meter.sh"
 export UCX_TLS=rc_verbs,ud_verbs
+# UCX 1.22's default fence reads through an invalid key, which Soft-RoCE refuses too.
+[ ! -v CONDA ] || export UCX_FENCE_MODE=weak
 
 finds_the_device() {
 	run info anyverbs run ucx_info -d
