@@ -23,6 +23,7 @@ static const struct {
 	[OBJECT_AH] = { "address handle", LIMIT(max_ah) },
 	[OBJECT_SRQ] = { "SRQ", LIMIT(max_srq) },
 	[OBJECT_CQ] = { "CQ", LIMIT(max_cq) },
+	[OBJECT_TALLY] = { "completion counter", LIMIT(max_cq) },
 	[OBJECT_CHANNEL] = { .name = "completion channel" },
 	[OBJECT_XRCD] = { .name = "XRC domain" },
 	[OBJECT_PD] = { "protection domain", LIMIT(max_pd) },

@@ -238,6 +238,7 @@ void qp_finish(struct qp *qp)
 		counters_add(&qp->object.device->board->retired, &qp->record->counters);
 	}
 	count_uses(qp, -1);
+	tally_detach_all(qp);
 	free_queues(qp);
 }
 

@@ -4,6 +4,7 @@
 #include "device/address.h"
 #include "device/fast.h"
 #include "device/receives.h"
+#include "device/tally.h"
 #include "device/window.h"
 
 /* A send work request, as the queue keeps it. */
@@ -63,6 +64,7 @@ struct qp {
 	struct reaping reaping;
 	struct ibv_qp_cap cap;
 	struct cq *send_cq, *receive_cq;
+	struct tally **tallies;         /* by kind; NULL if it has none */
 	struct receive_queue *receives; /* its own, its SRQ's, or NULL */
 	struct receive_queue own_receives;
 	struct route route;

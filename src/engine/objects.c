@@ -80,6 +80,7 @@ static const struct {
 	[OBJECT_AH] = { ah_finish, NULL },
 	[OBJECT_SRQ] = { finish_srq, "QPs" },
 	[OBJECT_CQ] = { cq_finish, "QP or SRQ queues" },
+	[OBJECT_TALLY] = { NULL, "attachments to QPs" },
 	[OBJECT_CHANNEL] = { channel_finish, "CQs" },
 	[OBJECT_XRCD] = { xrc_finish_domain, "QPs or SRQs" },
 	[OBJECT_PD] = { pd_finish, "QPs, regions, address handles or other objects" },
@@ -88,6 +89,7 @@ static const struct {
 
 static void finish(struct object *object)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that retiring unlinks an object. */
 	if (endings[object->kind].finish)
 		endings[object->kind].finish(object);
 	object_retire(object);

@@ -1,6 +1,7 @@
 /* A client's socket: greeting it, handing its requests to their families, and writing to it. */
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -277,4 +278,9 @@ void client_create(int socket, pid_t pid)
 		free(client);
 	else
 		loop_hold();
+}
+
+bool client_has_hung_up(const struct client *client)
+{
+	return poll(&(struct pollfd){ .fd = client->watch.descriptor }, 1, 0) == 1;
 }

@@ -76,6 +76,9 @@ PRINTF(3, 4) void request_refuse(struct request *request, int error, const char 
 void client_notify(struct client *client, uint16_t type, const void *body, size_t length,
 		   int descriptor);
 
+/* Whether it has closed the device or died, which client_gone() may not have heard yet. */
+bool client_has_hung_up(const struct client *client);
+
 /* Zeroed memory with `ring` set is a stopped alarm. */
 struct alarm {
 	struct timer timer;

@@ -14,13 +14,13 @@ struct hold {
 
 static struct list holds = LIST_EMPTY_AT(holds);
 
-/* A hold on the file for `client`'s kind of device: its own, or anyone's. */
+/* A hold on the file for `client`'s kind of device: its own, or that of anyone alive. */
 static struct hold *find(const struct xrc_file *file, const struct client *client, bool own)
 {
 	list_for_each(struct hold, hold, &holds, link)
 		if (hold->file.inode == file->inode && hold->file.filesystem == file->filesystem &&
 		    hold->client->greeting.device == client->greeting.device &&
-		    (!own || hold->client == client))
+		    (own ? hold->client == client : !client_has_hung_up(hold->client)))
 			return hold;
 	return NULL;
 }

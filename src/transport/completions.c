@@ -94,6 +94,8 @@ void complete_send(struct endpoint *endpoint, enum ibv_wc_status status)
 
 	qp->record->sends = qp->sends.tail - qp->sends.head;
 	count_send(counters_of(endpoint), request, status);
+	if (unlikely(qp->tallies))
+		tally_request(qp, request->opcode, request->length, status);
 	if (request->flags & IBV_SEND_SIGNALED || status != IBV_WC_SUCCESS)
 		report_send(endpoint, request, status);
 }
@@ -142,6 +144,8 @@ void complete_receive(struct endpoint *endpoint, const struct inbox *inbox,
 	const struct qp *qp = &endpoint->qp;
 	struct completion *completion = begin_receive(endpoint, inbox);
 
+	if (unlikely(qp->tallies))
+		tally_receive(qp, length, false);
 	if (unlikely(!completion))
 		return;
 
@@ -173,6 +177,8 @@ void fail_receive(struct endpoint *endpoint, const struct inbox *inbox, enum ibv
 {
 	struct completion *completion = begin_receive(endpoint, inbox);
 
+	if (endpoint->qp.tallies)
+		tally_receive(&endpoint->qp, 0, true);
 	counters_of(endpoint)->errors += status != IBV_WC_WR_FLUSH_ERR;
 	if (status != IBV_WC_WR_FLUSH_ERR)
 		explain("QP %#x: a receive failed: the arriving message %s", endpoint->qp.number,

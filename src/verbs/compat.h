@@ -55,6 +55,20 @@ enum {
 	MR_REQUEST_BUF = 1 << 5,
 };
 
+/* Likewise struct ibv_comp_cntr_caps, ibv_comp_cntr_init_attr and ibv_qp_attach_comp_cntr_attr. */
+struct counter_limits {
+	uint64_t max_value;
+	uint32_t max_counters, supported_qp_attach_ops;
+};
+
+struct counter_request {
+	uint32_t comp_mask, counts_bytes, flags;
+};
+
+struct counter_attachment {
+	uint32_t comp_mask, op_mask;
+};
+
 /* NOLINTBEGIN(readability-redundant-declaration): only with a newer header. */
 struct ibv_mr *ibv_reg_mr_ex(struct ibv_pd *pd, struct ibv_mr_init_attr *mr_init_attr);
 struct ibv_dmah *ibv_alloc_dmah(struct ibv_context *context, struct ibv_dmah_init_attr *attr);

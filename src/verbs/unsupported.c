@@ -69,62 +69,6 @@ EXPORT int ibv_dealloc_dmah(UNUSED struct ibv_dmah *dmah)
 	return verb_unsupported(__func__, "DMA handles");
 }
 
-static const char counters[] = "completion counters";
-
-EXPORT int _ibv_query_comp_cntr_caps(UNUSED struct ibv_context *context,
-				     UNUSED struct ibv_comp_cntr_caps *caps,
-				     UNUSED size_t caps_size)
-{
-	return verb_unsupported("ibv_query_comp_cntr_caps", counters);
-}
-
-EXPORT struct ibv_comp_cntr *ibv_create_comp_cntr(UNUSED struct ibv_context *context,
-						  UNUSED struct ibv_comp_cntr_init_attr *cc_attr)
-{
-	return refuse_making(__func__, counters);
-}
-
-EXPORT int ibv_destroy_comp_cntr(UNUSED struct ibv_comp_cntr *comp_cntr)
-{
-	return verb_unsupported(__func__, counters);
-}
-
-EXPORT int ibv_set_comp_cntr(UNUSED struct ibv_comp_cntr *comp_cntr, UNUSED uint64_t value)
-{
-	return verb_unsupported(__func__, counters);
-}
-
-EXPORT int ibv_set_err_comp_cntr(UNUSED struct ibv_comp_cntr *comp_cntr, UNUSED uint64_t value)
-{
-	return verb_unsupported(__func__, counters);
-}
-
-EXPORT int ibv_inc_comp_cntr(UNUSED struct ibv_comp_cntr *comp_cntr, UNUSED uint64_t amount)
-{
-	return verb_unsupported(__func__, counters);
-}
-
-EXPORT int ibv_inc_err_comp_cntr(UNUSED struct ibv_comp_cntr *comp_cntr, UNUSED uint64_t amount)
-{
-	return verb_unsupported(__func__, counters);
-}
-
-EXPORT int ibv_read_comp_cntr(UNUSED struct ibv_comp_cntr *comp_cntr, UNUSED uint64_t *value)
-{
-	return verb_unsupported(__func__, counters);
-}
-
-EXPORT int ibv_read_err_comp_cntr(UNUSED struct ibv_comp_cntr *comp_cntr, UNUSED uint64_t *value)
-{
-	return verb_unsupported(__func__, counters);
-}
-
-EXPORT int ibv_qp_attach_comp_cntr(UNUSED struct ibv_qp *qp, UNUSED struct ibv_comp_cntr *comp_cntr,
-				   UNUSED struct ibv_qp_attach_comp_cntr_attr *attr)
-{
-	return verb_unsupported(__func__, counters);
-}
-
 /* Without these the header would fail the call, with no reason. What they make cannot exist. */
 
 static struct ibv_flow *create_flow(UNUSED struct ibv_qp *qp, UNUSED struct ibv_flow_attr *attr)

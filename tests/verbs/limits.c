@@ -1,10 +1,8 @@
 /* Every advertised maximum can be reached and cannot be passed, and what is absent is refused. */
-#include <dlfcn.h>
 #include <errno.h>
 #include <string.h>
 
-#include "support/fixture.h"
-#include "verbs/compat.h"
+#include "verbs/newer.h"
 
 static struct ibv_device_attr_ex extended;
 static const struct ibv_device_attr *const device = &extended.orig_attr;
@@ -59,6 +57,12 @@ static void *make_ah(struct side *side)
 	return ibv_create_ah(side->pd, &side->attr.ah_attr);
 }
 
+static void *make_counter(struct side *side)
+{
+	return NEWER(ibv_create_comp_cntr, "IBVERBS_1.18")(side->context,
+							   (void *)&(struct counter_request){ 0 });
+}
+
 static void *make_srq(struct side *side)
 {
 	return srq_with(side, 1, 1);
@@ -77,6 +81,7 @@ TEST(as_many_objects_can_be_made_as_the_device_says)
 		{ make_pd, &extended.orig_attr.max_pd, 1 },
 		{ make_window, &extended.orig_attr.max_mw, 0 },
 		{ make_ah, &extended.orig_attr.max_ah, 0 },
+		{ make_counter, &extended.orig_attr.max_cq, 0 },
 		{ make_srq, &extended.orig_attr.max_srq, 0 },
 	};
 
@@ -265,8 +270,7 @@ TEST(all_device_memory_can_be_had_and_given_back)
 TEST(the_tables_of_the_port_end_where_it_says)
 {
 	struct side *side = SIDE();
-	__typeof__(&ibv_query_port_speed) query_speed =
-		dlvsym(RTLD_DEFAULT, "ibv_query_port_speed", "IBVERBS_1.16");
+	__typeof__(&ibv_query_port_speed) query_speed = NEWER(ibv_query_port_speed, "IBVERBS_1.16");
 	union ibv_gid gid;
 	uint64_t speed;
 	__be16 pkey;
@@ -298,8 +302,6 @@ TEST(what_the_device_lacks_is_refused_as_unsupported)
 	struct ibv_srq_init_attr_ex tags = { .attr.max_wr = 1,
 					     .comp_mask = IBV_SRQ_INIT_ATTR_TYPE,
 					     .srq_type = IBV_SRQT_TM };
-	__typeof__(&ibv_create_comp_cntr) create_counter =
-		dlvsym(RTLD_DEFAULT, "ibv_create_comp_cntr", "IBVERBS_1.18");
 
 	EXPECT_UNSUPPORTED(ibv_create_qp(side->pd, &raw));
 	EXPECT_UNSUPPORTED(ibv_create_srq_ex(context, &tags));
@@ -308,7 +310,7 @@ TEST(what_the_device_lacks_is_refused_as_unsupported)
 	EXPECT_UNSUPPORTED(ibv_create_counters(context, &(struct ibv_counters_init_attr){ 0 }));
 	EXPECT_UNSUPPORTED(ibv_import_device(context->cmd_fd));
 	EXPECT_UNSUPPORTED(ibv_import_pd(context, side->pd->handle));
-	EXPECT_UNSUPPORTED(create_counter(context, NULL));
+	EXPECT_UNSUPPORTED(NEWER(ibv_alloc_dmah, "IBVERBS_1.15")(context, NULL));
 }
 
 int main(void)

@@ -1,5 +1,4 @@
 /* Memory regions of every kind. */
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -7,8 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "support/fixture.h"
-#include "verbs/compat.h"
+#include "verbs/newer.h"
 
 #define PAGE ((size_t)getpagesize())
 #define EXPECT_NULL(call, error)                                                                   \
@@ -16,8 +14,6 @@
 		assert_null(call);                                                                 \
 		assert_int_equal(errno, error);                                                    \
 	} while (0)
-/* The library that the test is linked with may be too old to have it. */
-#define NEWER(name, version) ((__typeof__(&(name)))dlvsym(RTLD_DEFAULT, #name, version))
 
 static struct side *a, *b;
 
