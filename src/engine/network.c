@@ -234,7 +234,8 @@ bool network_poll(struct engine *engine)
 
 void network_drain(struct engine *engine)
 {
-	for (int i = 0; i < MOST_BATCHES_AT_ONCE && network_poll(engine); i++)
+	/* Nothing is sent meanwhile, since that would bring ever more answers. */
+	for (int i = 0; i < MOST_BATCHES_AT_ONCE && udp_link_drain(&engine->network.link); i++)
 		continue;
 }
 

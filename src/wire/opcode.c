@@ -91,7 +91,7 @@ static const struct service_opcodes {
 	[SERVICE_SRD] = { 0xc0, PART_DETH, PART_DETH, ALL_TYPES },
 };
 
-static struct opcode describe(enum burst_service service, unsigned type)
+static inline struct opcode describe(enum burst_service service, unsigned type)
 {
 	const struct service_opcodes *opcodes = &services[service];
 	const struct packet_meaning *meaning = &meanings[type];
