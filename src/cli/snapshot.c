@@ -215,8 +215,11 @@ static json_t *describe_process(const struct host *host, const struct process *p
 
 		json_array_append_new(qps, describe_qp(host, process, &copy, &totals));
 	}
-	return json_pack("{s:i,s:o,s:s,s:b,s:o,s:o,s:o,s:o,s:o*}", "pid", process->identity.pid,
-			 "name", foreign_text(board->program, sizeof(board->program)), "device",
+	return json_pack("{s:i,s:o,s:o,s:I,s:s,s:b,s:o,s:o,s:o,s:o,s:o*}", "pid",
+			 process->identity.pid, "name",
+			 foreign_text(board->program, sizeof(board->program)), "userspace_version",
+			 foreign_text(process->identity.package, sizeof(process->identity.package)),
+			 "features", (json_int_t)(process->identity.features & INT64_MAX), "device",
 			 device_kind_names[process->identity.device % DEVICE_KIND_COUNT], "stopped",
 			 is_stopped(process->identity.pid), "counters", describe_counters(&totals),
 			 "qps", qps, "cqs", describe_queues(board, QUEUE_CQ), "srqs",

@@ -108,9 +108,10 @@ static void print_process(json_t *process, bool all)
 	size_t index;
 	json_t *qp;
 
-	printf("\nProcess %lld (%s) on --device %s%s\n", number_at(process, "pid"),
-	       text_at(process, "name"), text_at(process, "device"),
-	       json_is_true(json_object_get(process, "stopped")) ? ", stopped" : "");
+	printf("\nProcess %lld (%s) on --device %s%s, userspace_version %s, features %#llx\n",
+	       number_at(process, "pid"), text_at(process, "name"), text_at(process, "device"),
+	       json_is_true(json_object_get(process, "stopped")) ? ", stopped" : "",
+	       text_at(process, "userspace_version"), number_at(process, "features"));
 	for (size_t i = 0; i < ARRAY_SIZE(process_listings); i++)
 		print_listing(&process_listings[i], process, all);
 	json_array_foreach(json_object_get(process, "qps"), index, qp)

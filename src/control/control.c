@@ -117,8 +117,7 @@ static int greet(struct control *control)
 				     .reply_room = sizeof(*theirs) };
 
 	ours.device = settings()->device;
-	for (struct control_user *user = control->users; user; user = user->next)
-		ours.features |= UINT64_C(1) << user->family;
+	ours.features = CONTROL_FEATURES;
 
 	int error = exchange(control, &call);
 

@@ -19,6 +19,8 @@
 #define CONTROL_LISTENER 3
 
 #define CONTROL_MAX_BODY 16384
+/* Room for a package version. The build refuses a longer one. */
+#define CONTROL_PACKAGE_BYTES 28
 
 enum control_family {
 	FAMILY_SESSION,
@@ -31,6 +33,9 @@ enum control_family {
 	FAMILY_XRC,
 	FAMILY_COUNT,
 };
+
+/* What a client of this release speaks. */
+#define CONTROL_FEATURES ((UINT64_C(1) << FAMILY_COUNT) - 1)
 
 #define CONTROL_TYPE(family, index) ((family) << 8 | (index))
 #define CONTROL_FAMILY(type) ((type) >> 8)
@@ -61,7 +66,7 @@ enum {
 /* The header and the first two fields here stay as they are in every version of the protocol. */
 struct control_greeting {
 	uint32_t protocol;
-	char package[28];
+	char package[CONTROL_PACKAGE_BYTES];
 	uint64_t features; /* a bit for each family that the sender speaks */
 	uint32_t device;   /* from the client: its enum device_kind */
 	int32_t pid;       /* the sender's, as it sees it */

@@ -18,5 +18,7 @@ enum {
 struct status_process {
 	int32_t cursor;
 	int32_t pid;
-	uint32_t device; /* enum device_kind */
+	uint32_t device;                     /* enum device_kind */
+	char package[CONTROL_PACKAGE_BYTES]; /* these two are from its greeting */
+	uint64_t features;
 };

@@ -9,6 +9,7 @@
 
 #include "service/netlink.h"
 #include "service/service.h"
+#include "util/host.h"
 #include "util/local.h"
 #include "util/table.h"
 
@@ -195,6 +196,14 @@ static void client_gone(struct client *gone)
 	forget_everything();
 }
 
+static void describe(json_t *status)
+{
+	struct host_info info = host_info();
+
+	json_object_set_new(status, "host",
+			    json_pack("{s:s,s:s}", "os", info.os, "kernel", info.kernel));
+}
+
 const struct family host_family = {
 	.handlers =
 		(const struct handler[]){
@@ -202,4 +211,5 @@ const struct family host_family = {
 			{ 0 },
 		},
 	.client_gone = client_gone,
+	.describe = describe,
 };

@@ -59,8 +59,10 @@ static void handle_next_process(struct request *request)
 
 	struct status_process process = { .cursor = next->status_memory + 1,
 					  .pid = client_pid(next),
-					  .device = next->greeting.device };
+					  .device = next->greeting.device,
+					  .features = next->greeting.features };
 
+	memcpy(process.package, next->greeting.package, sizeof(process.package));
 	request_reply(request, &process, sizeof(process), next->status_memory);
 }
 

@@ -12,6 +12,7 @@
 #include "engine/subnet.h"
 #include "util/board.h"
 #include "util/explain.h"
+#include "util/host.h"
 #include "util/names.h"
 #include "util/version.h"
 
@@ -179,29 +180,34 @@ static int print_main_interface(struct sysfs_query *query)
 	return error ? error : print_gid_interface(query);
 }
 
-/* The totals of this user's programs on the device, which are 0 while the service is not up. */
-static struct qp_counters fetch_counters(void)
+/* Runs `ask` on a connection of its own, unless the service is not up. */
+static void visit_service(void (*ask)(struct control *service, void *answer), void *answer)
 {
 	struct control_options options = { .epoll = -1,
 					   .status_memory = -1,
 					   .only_if_running = true };
-	struct qp_counters counters = { 0 };
 	struct control service = { 0 };
 
-	if (call_begin("reading a counter"))
-		return counters;
+	if (call_begin("reading /sys"))
+		return;
 	if (control_open(&service, &options) == 0)
-		control_ask(&service, STATUS_COUNTERS, NULL, 0, &counters, sizeof(counters));
+		ask(&service, answer);
 	control_close(&service);
 	call_end(0);
-	return counters;
+}
+
+/* The totals of this user's programs on the device. */
+static void ask_counters(struct control *service, void *counters)
+{
+	control_ask(service, STATUS_COUNTERS, NULL, 0, counters, sizeof(struct qp_counters));
 }
 
 static uint64_t fetch_counter(const char *name)
 {
-	struct qp_counters counters = fetch_counters();
+	struct qp_counters counters = { 0 };
 	const struct counter *counter = counter_table;
 
+	visit_service(ask_counters, &counters);
 	while (strcmp(counter->name, name) != 0)
 		counter++;
 	return counter_read(counter, &counters);
@@ -218,6 +224,68 @@ static int print_words(const struct sysfs_query *query)
 	return line(query, "%" PRIu64, fetch_counter(query->file->text) / 4);
 }
 
+static int print_features(const struct sysfs_query *query)
+{
+	return line(query, "%#" PRIx64, CONTROL_FEATURES);
+}
+
+static int print_os(const struct sysfs_query *query)
+{
+	return line(query, "%s", host_info().os);
+}
+
+static int print_kernel(const struct sysfs_query *query)
+{
+	return line(query, "%s", host_info().kernel);
+}
+
+static int print_from_service(const struct sysfs_query *query,
+			      void (*tell)(struct control *service, void *out))
+{
+	long start = ftell(query->out);
+
+	visit_service(tell, query->out);
+	return ftell(query->out) == start ? line(query, "none") : 0;
+}
+
+static void tell_service_pid(struct control *service, void *out)
+{
+	fprintf(out, "%d\n", service->service.pid);
+}
+
+static int print_service_pid(const struct sysfs_query *query)
+{
+	return print_from_service(query, tell_service_pid);
+}
+
+static void tell_service_version(struct control *service, void *out)
+{
+	fprintf(out, "%.*s\n", CONTROL_PACKAGE_BYTES, service->service.package);
+}
+
+static int print_service_version(const struct sysfs_query *query)
+{
+	return print_from_service(query, tell_service_version);
+}
+
+static void tell_processes(struct control *service, void *out)
+{
+	struct status_process previous = { 0 }, next;
+
+	while (!control_ask(service, STATUS_NEXT_PROCESS, &previous, sizeof(previous), &next,
+			    sizeof(next)) &&
+	       next.cursor) {
+		fprintf(out, "%d %.*s %#" PRIx64 "\n", next.pid, CONTROL_PACKAGE_BYTES,
+			next.package, next.features);
+		previous = next;
+	}
+}
+
+static int print_processes(const struct sysfs_query *query)
+{
+	return print_from_service(query, tell_processes);
+}
+
 const struct sysfs_file sysfs_files[] = {
 	{ SYSFS_CLASS "_verbs/abi_version", .text = "6" },
 	{ SYSFS_CLASS "_verbs/uverbs0/abi_version", .text = "1" },
@@ -226,6 +294,13 @@ const struct sysfs_file sysfs_files[] = {
 	{ "board_id", .text = "anyverbs" },
 	{ "fw_ver", .print = print_firmware },
 	{ "hca_type", .text = "anyverbs" },
+	{ "host_info/features", .print = print_features },
+	{ "host_info/kernel", .print = print_kernel },
+	{ "host_info/os", .print = print_os },
+	{ "host_info/processes", .print = print_processes },
+	{ "host_info/service_pid", .print = print_service_pid },
+	{ "host_info/service_version", .print = print_service_version },
+	{ "host_info/userspace_version", .text = ANYVERBS_VERSION },
 	{ "hw_rev", .print = print_hardware_version },
 	{ "node_desc", .print = print_description },
 	{ "node_guid", .print = print_guid },

@@ -7,13 +7,11 @@ version=$(anyverbs --version | awk '{print $2}')
 ours=$BUILD/lib/anyverbs
 other=/tmp/other/lib/anyverbs
 
-# The copy also speaks another protocol.
 mkdir source
 cp -r "$SOURCE"/{CMakeLists.txt,cmake,include,man,packaging,src,README.md,LICENSE} source
-sed -i 's/\(ANYVERBS_PROTOCOL\) .*/\1 9999/' source/src/util/version.h.in
 cmake -S source -B other -GNinja -DANYVERBS_VERSION=9.9.9-other -DBUILD_TESTING=OFF \
 	-DANYVERBS_LTO=OFF -DCMAKE_BUILD_TYPE=None >configure.txt
-cmake --build other --target static-libraries anyverbs-service >build.txt
+cmake --build other --target static-libraries >build.txt
 cc -c "$SOURCE/tests/extensions/linked.c"
 
 link() {
@@ -62,24 +60,35 @@ shared_parts_of_two_releases_do_not_load() {
 	done
 }
 
-the_other_build_reports_its_own_version() {
-	link -lrdmacm -lefa -libverbs
-	add-host 2
-	on 2 run program env LD_LIBRARY_PATH=$other ./program
-	expect program 'of release 9.9.9-other$'
+# hold NAME COMMAND...: starts a program that keeps the device open.
+hold() {
+	start "$@" stdbuf -oL ibv_asyncwatch
+	await_output "$1" 'async event FD'
+}
+
+status_shows_the_release_of_each_process() {
+	hold ours anyverbs run
+	hold other env LD_LIBRARY_PATH=$other
+	run status anyverbs status
+	expect status "^Process ${pids[ours]} .*userspace_version $version,"
+	expect status "^Process ${pids[other]} .*userspace_version 9.9.9-other,"
+	expect status "^anyverbs $version; the service is process [0-9]+, version $version$"
+	stop ours
+	stop other
 }
 
 a_service_of_another_protocol_is_named() {
-	start holder anyverbs run stdbuf -oL ibv_asyncwatch
-	await_output holder 'async event FD'
-	refused program env LD_LIBRARY_PATH=$other ./program
-	expect program "9.9.9-other \(protocol 9999\), but the running service is from $version "
-	stop holder
+	sed -i 's/\(ANYVERBS_PROTOCOL\) .*/\1 9999/' source/src/util/version.h.in
+	cmake --build other --target anyverbs-ibverbs >build.txt
+	hold ours anyverbs run
+	refused other env LD_LIBRARY_PATH=$other ibv_devinfo
+	expect other "9.9.9-other \(protocol 9999\), but the running service is from $version "
+	stop ours
 }
 
 check static_parts_of_one_release_work_together
 check static_parts_of_two_releases_do_not_link
 check static_and_shared_parts_do_not_link
 check shared_parts_of_two_releases_do_not_load
-check the_other_build_reports_its_own_version
+check status_shows_the_release_of_each_process
 check a_service_of_another_protocol_is_named
