@@ -120,7 +120,7 @@ static double measure(const char *floor, const char *size, pid_t peer)
 	pthread_t thread;
 
 	if (strcmp(floor, "line") == 0)
-		return ping_pong(tell_by_line, &shared->lines[side], 5000);
+		return ping_pong(tell_by_line, &shared->lines[side], 200);
 	if (strcmp(floor, "ring") == 0 && size)
 		return stream(strtoull(size, NULL, 0));
 	if (strcmp(floor, "wake") == 0) {

@@ -7,49 +7,35 @@ import sys
 from pathlib import Path
 
 from places import ProgramFailed
-from probes import Probe, Unit
+from probes import Unit
+from rounds import Comparison, medians
 from rows import SECTIONS, Row
 from sweeps import draw_plots, worst_steps
 
-Round = dict[Probe, float]
+
+def figure(value: float, unit: Unit) -> str:
+    return f"{value:.0f} {unit.value}" if value >= 100 else f"{value:#.3g} {unit.value}"
 
 
-def run_round(rows: list[Row]) -> Round:
-    figures: Round = {}
-    for row in rows:
-        for probe in (row.theirs, row.ours):
-            if probe and probe not in figures:
-                figures[probe] = probe.run()
-    return figures
-
-
-def figure(probe: Probe, figures: Round) -> str:
-    value = figures[probe]
-    return f"{value:.0f} {probe.unit.value}" if value >= 100 else f"{value:#.3g} {probe.unit.value}"
-
-
-def describe(row: Row, rounds: list[Round]) -> str:
-    """A machine's speed drifts, so the figures are those of the round with the median ratio."""
-
-    def ratio(figures: Round) -> float:
-        return figures[row.ours] / (figures[row.theirs] if row.theirs else 1)
-
-    middle = sorted(rounds, key=ratio)[len(rounds) // 2]
-    cells = [row.work, figure(row.ours, middle), "", "", "", ""]
+def describe(row: Row, result: Comparison, rounds: int) -> str:
+    unit = row.ours.unit
+    cells = [row.work, f"{result.cores}, {rounds}", figure(result.ours, unit), "", "", "", ""]
     if row.theirs:
-        cells[2:5] = row.against, figure(row.theirs, middle), f"{ratio(middle):.2f}x"
+        cells[3:6] = row.against, figure(result.theirs, unit), f"{result.ratio:.2f}x"
     if row.target:
-        is_time = row.ours.unit is Unit.MICROSECONDS
-        is_met = ratio(middle) <= row.target if is_time else ratio(middle) >= row.target
-        cells[5] = f"{'at most ' if is_time else ''}{row.target:.2g}x{'' if is_met else ': missed'}"
+        is_time = unit is Unit.MICROSECONDS
+        is_met = result.ratio <= row.target if is_time else result.ratio >= row.target
+        cells[6] = f"{'at most ' if is_time else ''}{row.target:.2g}x{'' if is_met else ': missed'}"
     return f"| {' | '.join(cells)} |"
 
 
 def print_section(title: str, rows: list[Row], rounds: int) -> None:
-    figures = [run_round(rows) for _ in range(rounds)]
-    print(f"\n## {title}\n")
-    print("| Work | anyverbs | Against | Theirs | Ratio | Target |\n|---|---|---|---|---|---|")
-    print(*(describe(row, figures) for row in rows), sep="\n", flush=True)
+    print(
+        f"\n## {title}\n\n| Work | Cores, rounds | anyverbs | Against | Theirs | Ratio | Target |"
+    )
+    print("|---" * 7 + "|", flush=True)
+    for result in medians(rows, rounds):
+        print(describe(*result), flush=True)
 
 
 def print_sweeps(rounds: int) -> None:

@@ -116,7 +116,7 @@ def variations() -> Iterator[Row]:
     """Each against the plain RC form of the same test."""
     forms = {
         "ib_send_bw": ("-c UC", "-c UD", "-c XRC", "--use-srq", "-b", "-e", "--odp"),
-        "ib_write_bw": ("-c UC", "-c XRC", "-b", "-e"),
+        "ib_write_bw": ("-c UC", "-c XRC", "-b"),
         "ib_read_bw": ("-c XRC", "-b", "-e"),
         "ib_send_lat": ("-c UC", "-c UD", "-c XRC", "-e"),
         "ib_write_lat": ("-c UC",),

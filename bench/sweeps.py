@@ -30,13 +30,15 @@ COLOURS = {
 }
 
 
-def medians(probes: list[Probe], rounds: int) -> list[float]:
+def median_figures(probes: list[Probe], rounds: int) -> list[float]:
     figures = [[probe.run() for probe in probes] for _ in range(rounds)]
     return [statistics.median(column) for column in zip(*figures)]
 
 
 def plot(path: Path, label: str, series: Series, sizes: list[int], rounds: int) -> None:
-    rows = [[size, *medians([make(size) for make in series.values()], rounds)] for size in sizes]
+    rows = [
+        [size, *median_figures([make(size) for make in series.values()], rounds)] for size in sizes
+    ]
     lines = ", ".join(
         f"$figures using 1:{column} title '{name}' linecolor '{COLOURS[name]}'"
         " linewidth 2 pointtype 7 pointsize 0.4"
@@ -69,7 +71,9 @@ def worst_steps(rounds: int) -> Iterator[str]:
     # Just past a power of two is where a design has its edges.
     sizes = sorted({2**power + extra for power in range(29) for extra in (0, 1)})[:-1]
     for name, options in (("SEND", ""), ("WRITE", "--write")):
-        figures = [medians([traffic(size, options, Unit.BANDWIDTH)], rounds)[0] for size in sizes]
+        figures = [
+            median_figures([traffic(size, options, Unit.BANDWIDTH)], rounds)[0] for size in sizes
+        ]
         ratio, below, size = min(
             (figures[i + 1] / figures[i], sizes[i], sizes[i + 1]) for i in range(len(sizes) - 1)
         )
