@@ -73,6 +73,22 @@ a_program_can_be_built_under_run() {
 	run build anyverbs run sh -c 'cc -o built built.c -libverbs -l:libfabric.so.1 && ./built'
 }
 
+a_program_with_addresssanitizer_finds_the_device() {
+	cat >sanitized.c <<-END
+		#include <infiniband/verbs.h>
+		#include <unistd.h>
+		int main(void)
+		{
+			struct ibv_device **list = ibv_get_device_list(NULL);
+			int failed = ibv_close_device(ibv_open_device(*list)) || access(list[0]->ibdev_path, R_OK);
+			ibv_free_device_list(list);
+			return failed;
+		}
+	END
+	run build cc -fsanitize=address -o sanitized sanitized.c -libverbs
+	run sanitized anyverbs run ./sanitized
+}
+
 help_lists_commands_and_options() {
 	run help anyverbs --help
 	expect help '^ +run +Run a program'
@@ -92,3 +108,4 @@ check help_lists_commands_and_options
 check devices_describes_every_kind_or_the_chosen_one
 check a_command_parted_from_its_libraries_says_so
 check a_program_can_be_built_under_run
+check a_program_with_addresssanitizer_finds_the_device

@@ -68,6 +68,26 @@ a_project_finds_it_with_cmake_and_pkg_config() {
 	expect version "^anyverbs $(PKG_CONFIG_PATH=/tmp/moved/lib/pkgconfig pkg-config --modversion anyverbs)$"
 }
 
+a_program_links_the_lnet_library_by_either_file() {
+	mkdir lnet
+	cat >lnet/main.c <<-END
+		#include <anyverbs/lnet.h>
+		int main(void) { lnet_nid_t nid; return lnet_nid_parse("10.0.0.1@o2ib", &nid); }
+	END
+	cat >lnet/CMakeLists.txt <<-END
+		cmake_minimum_required(VERSION 3.22)
+		project(user C)
+		find_package(anyverbs REQUIRED)
+		add_executable(user main.c)
+		target_link_libraries(user anyverbs::lnet)
+	END
+	run cmake sh -c 'cmake -G Ninja -S lnet -B user -DCMAKE_PREFIX_PATH=/tmp/moved &&
+		cmake --build user && user/user'
+	# shellcheck disable=SC2016
+	PKG_CONFIG_PATH=/tmp/moved/lib/pkgconfig LD_LIBRARY_PATH=/tmp/moved/lib run pkg-config \
+		sh -c 'cc -o user/other lnet/main.c $(pkg-config --cflags --libs anyverbs-lnet) && user/other'
+}
+
 the_manual_has_every_command_and_option() {
 	local anyverbs=root/usr/bin/anyverbs word
 	sed 's/\\-/-/g' root/usr/share/man/man1/anyverbs.1 >manual.log
@@ -103,6 +123,7 @@ for prefix in "${prefixes[@]}"; do
 done
 check shadows_no_system_library
 check a_project_finds_it_with_cmake_and_pkg_config
+check a_program_links_the_lnet_library_by_either_file
 check the_manual_has_every_command_and_option
 check completes run ru
 check completes --device run --verbose --dev
