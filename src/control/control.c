@@ -247,7 +247,10 @@ static int become_member(struct control *control)
 	uint64_t token;
 
 	random_fill(&token, sizeof(token));
-	snprintf(name, sizeof(name), CONTROL_MEMBER_PREFIX "%016" PRIx64, token);
+	snprintf(name, sizeof(name), "%s%016" PRIx64,
+		 control->options.status_memory >= 0 ? CONTROL_ENGINE_PREFIX
+						     : CONTROL_MEMBER_PREFIX,
+		 token);
 	control->member = local_listen(name);
 	if (control->member < 0)
 		return refuse(errno, "cannot make a local socket: %s", strerror(errno));

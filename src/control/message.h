@@ -14,6 +14,8 @@
 #define CONTROL_SERVICE_NAME "service"
 /* Each client listens on a name that starts so, by which a restarted service learns of it. */
 #define CONTROL_MEMBER_PREFIX "member/"
+/* The same for an engine: a client that hands over status memory. */
+#define CONTROL_ENGINE_PREFIX CONTROL_MEMBER_PREFIX "engine/"
 /* Tells the service that descriptor CONTROL_LISTENER already has its name. */
 #define CONTROL_ELECTED_OPTION "--elected"
 #define CONTROL_LISTENER 3

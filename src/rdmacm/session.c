@@ -131,16 +131,16 @@ int session_cancellation(void)
 	return saved_cancellation;
 }
 
-int session_leave(int error)
+void session_exit(int error)
 {
 	pthread_mutex_unlock(&session.lock);
 	pthread_setcancelstate(saved_cancellation, NULL);
-	return call_end(error) ? -1 : 0;
+	call_end(error);
 }
 
 static int list_devices(struct ibv_context ***list)
 {
-	*list = calloc(2, sizeof(**list));
+	*list = calloc(2, sizeof(struct ibv_context *));
 	if (!*list)
 		return refuse(ENOMEM, "no memory for the list");
 	(*list)[0] = session.context;

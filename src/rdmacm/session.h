@@ -43,8 +43,15 @@ extern struct session session;
 
 /* Takes the lock and opens the device if need be. Returns false, with errno set, if it cannot. */
 bool session_enter(const char *call);
-/* Drops the lock. Turns 0 or an errno value into the 0 or -1 that this interface returns. */
-int session_leave(int error);
+/* Drops the lock, and sets errno unless `error` is 0. */
+void session_exit(int error);
+
+/* The same, giving the 0 or -1 that this interface returns. */
+static inline int session_leave(int error)
+{
+	session_exit(error);
+	return error ? -1 : 0;
+}
 
 /* Whether the caller could be cancelled before it entered; it cannot be while it holds the lock. */
 int session_cancellation(void);

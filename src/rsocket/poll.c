@@ -149,7 +149,7 @@ static int fill_sets(fd_set *sets[], const struct pollfd *fds, nfds_t count)
 				refuse(EBADF, "rselect: descriptor %d is not open", fds[i].fd));
 	for (size_t set = 0; set < ARRAY_SIZE(set_events); set++) {
 		for (const struct pollfd *fd = fds; fd < fds + count; fd++) {
-			if (!(fd->events & set_events[set].asks))
+			if (!sets[set] || !(fd->events & set_events[set].asks))
 				continue;
 			if (fd->revents & set_events[set].means)
 				ready++;

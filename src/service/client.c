@@ -162,7 +162,7 @@ static void become_ready(struct request *request)
 	if (client->is_ready)
 		return;
 	client->is_ready = true;
-	client->is_held = recovery_holds_requests();
+	client->is_held = recovery_holds_client(client);
 	if (client->is_held)
 		update_watch(client);
 	for (int family = 0; family < FAMILY_COUNT; family++)
@@ -182,7 +182,7 @@ const struct family session_family = {
 void client_resume_all(void)
 {
 	list_for_each(struct client, client, &service_clients, link) {
-		client->is_held = false;
+		client->is_held = client->is_held && recovery_holds_client(client);
 		update_watch(client);
 	}
 }

@@ -11,10 +11,12 @@ void loop_release(void);
 
 /* Takes over a connected socket. */
 void client_create(int socket, pid_t pid);
-/* Reads again from the clients that were made to wait for recovery. */
+/* Reads again from the clients that need wait for recovery no longer. */
 void client_resume_all(void);
 
 /* Finds the clients that an earlier service left behind. */
 void recovery_start(void);
 /* Whether new requests must wait for them. */
 bool recovery_holds_requests(void);
+/* Whether this client's must. */
+bool recovery_holds_client(const struct client *client);

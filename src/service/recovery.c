@@ -16,7 +16,12 @@
 /* A client that is stopped in a debugger holds up the others for no longer than this. */
 #define PATIENCE SECOND
 
-static size_t awaited;
+struct member {
+	struct watch watch;
+	bool is_engine;
+};
+
+static size_t awaited, awaited_engines;
 
 static void stop_holding(struct alarm *alarm)
 {
@@ -36,6 +41,15 @@ bool recovery_holds_requests(void)
 	return timer_is_running(&patience.timer);
 }
 
+/*
+ * An engine waits only for engines. librdmacm calls its engine while it holds its own lock, and
+ * cannot restate anything until that call returns.
+ */
+bool recovery_holds_client(const struct client *client)
+{
+	return recovery_holds_requests() && (client->status_memory < 0 || awaited_engines);
+}
+
 static void finish(void)
 {
 	stop_holding(&patience);
@@ -46,8 +60,12 @@ static void finish(void)
 
 static void member_settled(struct watch *watch, UNUSED uint32_t events)
 {
+	struct member *member = container_of(watch, struct member, watch);
+
+	if (member->is_engine && --awaited_engines == 0)
+		client_resume_all();
 	watch_end(service_epoll, watch);
-	free(watch);
+	free(member);
 	if (--awaited == 0)
 		finish();
 	loop_release();
@@ -55,17 +73,20 @@ static void member_settled(struct watch *watch, UNUSED uint32_t events)
 
 static void await_member(const char *name)
 {
-	struct watch *watch = malloc(sizeof(*watch));
+	struct member *member = malloc(sizeof(*member));
 	pid_t pid;
 
-	if (!watch)
+	if (!member)
 		return;
-	*watch = (struct watch){ local_connect(name, &pid), member_settled };
-	if (watch->descriptor < 0 || watch_start(service_epoll, watch)) {
-		free(watch);
+	member->watch = (struct watch){ local_connect(name, &pid), member_settled };
+	member->is_engine =
+		strncmp(name, CONTROL_ENGINE_PREFIX, strlen(CONTROL_ENGINE_PREFIX)) == 0;
+	if (member->watch.descriptor < 0 || watch_start(service_epoll, &member->watch)) {
+		free(member);
 		return;
 	}
 	awaited++;
+	awaited_engines += member->is_engine;
 	loop_hold();
 }
 

@@ -1,6 +1,7 @@
 /* The service is killed at each step of a connection's life, and nobody notices. */
 #include "rdmacm/ends.h"
 #include "rdmacm/service.h"
+#include "util/random.h"
 
 TEST(a_connection_outlives_a_new_service_at_every_step)
 {
@@ -142,6 +143,55 @@ TEST(a_stopped_listener_takes_all_its_requests_later)
 		assert_int_equal(rdma_destroy_id(ids[i]), 0);
 }
 
+enum {
+	CHURN = 100
+};
+
+/* Once in each round, somewhere in the time that a connection's life takes. */
+static void keep_killing(struct process parent, UNUSED void *argument)
+{
+	for (uint64_t seed = 1;; meet(parent)) {
+		usleep(random_below(&seed, 1 << random_below(&seed, 12)));
+		kill_service();
+	}
+}
+
+/* Half of its connections end with a disconnection, and half by being destroyed. */
+static void serve_and_leave(struct process parent, UNUSED void *argument)
+{
+	struct end *listener = end_listen(RDMA_PS_TCP, own_host());
+
+	tell(parent, &(uint16_t){ port_of(listener) }, sizeof(uint16_t));
+	for (int round = 0; round < CHURN; round++) {
+		struct end *server = end_accept(listener);
+
+		expect_cm_event(server, RDMA_CM_EVENT_ESTABLISHED, 0);
+		if (round % 2) {
+			assert_int_equal(rdma_disconnect(server->id), 0);
+			expect_cm_event(server, RDMA_CM_EVENT_DISCONNECTED, 0);
+		}
+		end_destroy_id(server);
+	}
+}
+
+TEST(every_event_comes_once_while_the_service_dies_at_random)
+{
+	struct process child = child_start(serve_and_leave, NULL);
+	uint16_t port;
+
+	hear(child, &port, sizeof(port));
+
+	struct process killer = child_start(keep_killing, NULL);
+
+	for (int round = 0; round < CHURN; round++, meet(killer)) {
+		struct end *client = connect_to(port);
+
+		expect_cm_event(client, RDMA_CM_EVENT_DISCONNECTED, 0);
+		end_destroy_id(client);
+	}
+	child_finish(child);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -150,6 +200,7 @@ int main(void)
 		CM_TEST(a_peer_that_dies_with_the_service_is_disconnected),
 		CM_TEST(a_peer_that_is_stopped_keeps_its_connection_and_holds_up_nobody),
 		CM_TEST(a_stopped_listener_takes_all_its_requests_later),
+		CM_TEST(every_event_comes_once_while_the_service_dies_at_random),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
