@@ -16,12 +16,13 @@ static bool peer_accepts(const struct endpoint *endpoint, const struct qp_record
 			 uint16_t lid)
 {
 	const struct qp *qp = &endpoint->qp;
+	bool is_in_step = qp->type == IBV_QPT_UC ||
+			  (peer->dest_qp == qp->number &&
+			   peer->expected_psn == (endpoint->requester.fresh_psn & PSN_MASK));
 
 	/* In RTR the first request raises an event, which only the peer can do. */
-	return peer->number == qp->attr.dest_qp_num && peer->type == IBV_QPT_RC &&
-	       peer->dest_qp == qp->number &&
+	return peer->number == qp->attr.dest_qp_num && peer->type == qp->type && is_in_step &&
 	       (peer->state == IBV_QPS_RTS || peer->state == IBV_QPS_SQD) && peer->can_answer &&
-	       peer->expected_psn == (endpoint->requester.fresh_psn & PSN_MASK) &&
 	       peer->access & IBV_ACCESS_REMOTE_WRITE && peer->mtu_shift == qp->mtu_shift &&
 	       pkeys_match(peer->pkey, qp->pkey) && lid == qp->route.dlid &&
 	       peer->route.dlid == qp->route.slid;
@@ -55,14 +56,21 @@ static bool is_part_of_a_stream(struct engine *engine, uint64_t now)
 	return engine->direct_run >= LONGEST_RUN;
 }
 
+/* Nothing acknowledges a UC request, so only an empty ring shows that it has landed. */
+static bool earlier_requests_have_landed(const struct qp *qp, struct outlet *outlet)
+{
+	return qp->type == IBV_QPT_RC || (qp->type == IBV_QPT_UC && outlet_is_drained(outlet));
+}
+
 bool engine_write_directly(struct engine *engine, struct endpoint *endpoint)
 {
 	struct qp *qp = &endpoint->qp;
 	const struct request *request = request_at(qp, qp->sends.head);
 	struct outlet *outlet = outlet_of(endpoint->path);
 
-	if (!outlet || !outlet_can_write_directly(outlet) || qp->type != IBV_QPT_RC ||
-	    qp->state != IBV_QPS_RTS || !request->length || request->length > BURST_MAX_BYTES)
+	if (!outlet || !outlet_can_write_directly(outlet) ||
+	    !earlier_requests_have_landed(qp, outlet) || qp->state != IBV_QPS_RTS ||
+	    !request->length || request->length > BURST_MAX_BYTES)
 		return false;
 	if (!endpoint->peer_record)
 		endpoint->peer_record = board_find_qp(outlet->board, qp->attr.dest_qp_num);

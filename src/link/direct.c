@@ -42,6 +42,11 @@ bool outlet_can_write_directly(struct outlet *outlet)
 	return outlet->memory >= 0;
 }
 
+bool outlet_is_drained(struct outlet *outlet)
+{
+	return ring_consumed(outlet->end.ring).slots == outlet->end.position.slots;
+}
+
 void outlet_begin_direct(struct outlet *outlet)
 {
 	atomic_store_explicit(&outlet->end.ring->writes_directly, 1, memory_order_relaxed);

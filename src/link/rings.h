@@ -138,6 +138,7 @@ struct outlet *outlet_of(struct path *path);
 
 /* Whether nobody is draining the outlet's ring, and writing to the peer's memory is permitted. */
 bool outlet_can_write_directly(struct outlet *outlet);
+bool outlet_is_drained(struct outlet *outlet);
 /* From begin to end, whatever the peer's board grants stays in force. */
 void outlet_begin_direct(struct outlet *outlet);
 bool outlet_write_directly(struct outlet *outlet, uint64_t address, const void *data,
