@@ -122,6 +122,45 @@ TEST(a_size_one_past_its_limit_is_refused)
 	assert_int_equal(ibv_resize_cq(side->cq, device->max_cqe + 1), EINVAL);
 }
 
+TEST(moderation_goes_as_far_as_the_device_says)
+{
+	struct side *side = measured(SIDE());
+	struct ibv_modify_cq_attr attr = { IBV_CQ_ATTR_MODERATE,
+					   { extended.cq_mod_caps.max_cq_count,
+					     extended.cq_mod_caps.max_cq_period } };
+
+	assert_int_equal(ibv_modify_cq(side->cq, &attr), 0);
+	attr.moderate.cq_period++;
+	assert_int_equal(ibv_modify_cq(side->cq, &attr), EINVAL);
+}
+
+static int attach(struct ibv_qp *qp, int group)
+{
+	union ibv_gid gid = { .raw = { 0xff, 0x0e, [14] = group >> 8, [15] = group & 0xff } };
+
+	return ibv_attach_mcast(qp, &gid, 0xc000);
+}
+
+TEST(as_many_groups_and_members_are_taken_as_the_device_says)
+{
+	struct side *side = measured(SIDE(.type = IBV_QPT_UD));
+
+	assert_int_equal(device->max_total_mcast_qp_attach, device->max_mcast_grp);
+	for (int group = 0; group <= device->max_mcast_grp; group++)
+		assert_int_equal(attach(side->qp, group),
+				 group < device->max_mcast_grp ? 0 : ENOMEM);
+	assert_int_equal(fixture_teardown(NULL), 0);
+	side = SIDE();
+
+	struct ibv_qp_init_attr init = { .send_cq = side->cq,
+					 .recv_cq = side->cq,
+					 .qp_type = IBV_QPT_UD };
+
+	for (int member = 0; member <= device->max_mcast_qp_attach; member++)
+		assert_int_equal(attach(ibv_create_qp(side->pd, &init), 0),
+				 member < device->max_mcast_qp_attach ? 0 : ENOMEM);
+}
+
 TEST(the_deepest_queues_fill_and_take_no_more)
 {
 	struct side *side = measured(SIDE());
@@ -318,6 +357,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		DEVICE_TEST(as_many_objects_can_be_made_as_the_device_says),
 		DEVICE_TEST(a_size_one_past_its_limit_is_refused),
+		DEVICE_TEST(moderation_goes_as_far_as_the_device_says),
+		DEVICE_TEST(as_many_groups_and_members_are_taken_as_the_device_says),
 		DEVICE_TEST(the_deepest_queues_fill_and_take_no_more),
 		DEVICE_TEST(the_largest_cq_fills),
 		DEVICE_TEST(the_longest_lists_and_inline_data_are_carried),

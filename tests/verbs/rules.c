@@ -546,6 +546,51 @@ TEST(a_write_to_a_stopped_peer_lands_only_where_the_kernel_allows_access)
 	expect_completion(side, IBV_WC_SUCCESS);
 }
 
+enum denial {
+	WRONG_KEY,
+	PAST_THE_END,
+	REGION_FORBIDS,
+	OTHER_DOMAIN,
+	QP_FORBIDS,
+	DENIAL_COUNT,
+};
+
+static void deny_writing(struct process parent, void *argument)
+{
+	enum denial denial = *(enum denial *)argument;
+	struct side *side = SIDE();
+	struct ibv_pd *pd = denial == OTHER_DOMAIN ? ibv_alloc_pd(side->context) : side->pd;
+	struct ibv_mr *mr =
+		ibv_reg_mr(pd, side->buffer, denial == PAST_THE_END ? 7 : 8,
+			   denial == REGION_FORBIDS ? IBV_ACCESS_LOCAL_WRITE : FIXTURE_ACCESS);
+	uint32_t key = denial == WRONG_KEY ? ibv_inc_rkey(mr->rkey) : mr->rkey;
+
+	if (denial == QP_FORBIDS)
+		side->attr.qp_access_flags = IBV_ACCESS_REMOTE_READ;
+	connect_across(side, parent);
+	meet(parent);
+	tell(parent, &key, sizeof(key));
+	meet(parent);
+	assert_true(is_zero(side->buffer, side->size));
+}
+
+TEST(a_direct_write_is_checked_as_the_responder_would_check_it)
+{
+	for (enum denial denial = 0; denial < DENIAL_COUNT; denial++) {
+		struct process child = child_start(deny_writing, &denial);
+		struct side *side = face_stopped_peer(child);
+
+		hear(child, &side->peer.rkey, sizeof(side->peer.rkey));
+		fill(side->buffer, 8, 8);
+		post(side, IBV_WR_RDMA_WRITE, 0, 8);
+		assert_int_equal(kill(child.pid, SIGCONT), 0);
+		expect_completion(side, denial == QP_FORBIDS ? IBV_WC_REM_INV_REQ_ERR
+							     : IBV_WC_REM_ACCESS_ERR);
+		meet(child);
+		child_finish(child);
+	}
+}
+
 /* Idle is free. */
 
 static void work_and_then_rest(struct process parent, UNUSED void *state)
@@ -599,6 +644,7 @@ int main(void)
 		DEVICE_TEST(a_stopped_peer_uses_up_no_retries),
 		DEVICE_TEST(a_stopped_peer_that_is_killed_fails_the_request),
 		ON_BOTH_PATHS(a_write_to_a_stopped_peer_lands_only_where_the_kernel_allows_access),
+		DEVICE_TEST(a_direct_write_is_checked_as_the_responder_would_check_it),
 		DEVICE_TEST(an_idle_program_never_wakes),
 	};
 

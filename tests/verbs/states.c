@@ -324,6 +324,36 @@ TEST(a_datagram_with_the_wrong_q_key_is_dropped_and_counted)
 	assert_int_equal(port.qkey_viol_cntr, b->port.qkey_viol_cntr + 1);
 }
 
+TEST(two_qps_talk_within_one_partition_if_one_is_a_full_member)
+{
+	enum {
+		FULL,
+		LIMITED,
+		OTHER
+	};
+	static const struct {
+		uint16_t ours, theirs;
+		bool talks;
+	} cases[] = { { FULL, LIMITED, true },
+		      { LIMITED, LIMITED, false },
+		      { FULL, OTHER, false },
+		      { OTHER, OTHER, true } };
+
+	/* A RoCE port has only the default partition. */
+	if (SIDE()->port.pkey_tbl_len <= OTHER)
+		skip();
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+		struct side *a = SIDE(), *b = SIDE();
+
+		a->attr.timeout = 8;
+		a->attr.pkey_index = cases[i].ours;
+		b->attr.pkey_index = cases[i].theirs;
+		connect_sides(a, b);
+		post(a, IBV_WR_RDMA_WRITE, 0, 8);
+		expect_completion(a, cases[i].talks ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -342,6 +372,7 @@ int main(void)
 		DEVICE_TEST(a_missing_receive_uses_up_the_rnr_retries_and_spares_the_responder),
 		DEVICE_TEST(a_larger_path_mtu_than_the_peer_has_is_an_invalid_request),
 		DEVICE_TEST(a_datagram_with_the_wrong_q_key_is_dropped_and_counted),
+		DEVICE_TEST(two_qps_talk_within_one_partition_if_one_is_a_full_member),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
