@@ -1,4 +1,4 @@
-foreach(name counters errors queues regions rules states transfers windows)
+foreach(name counters errors manners queues regions rules states transfers windows)
   add_device_test(${name} DEVICES roce ib)
 endforeach()
 add_device_test(xrc DEVICES roce ib LIBRARIES control)

@@ -1,46 +1,22 @@
-/* What the device promises about progress, ordering, fork(), stopped peers and idleness. */
+/* What the device promises about progress, ordering, stopped peers and idleness. */
 #include <fcntl.h>
 #include <glob.h>
 #include <poll.h>
-#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
-#include "support/fixture.h"
+#include "verbs/rules.h"
 
 enum {
 	LARGE = 1 << 20,
 	/* How long a thing that must not happen is waited for: a hundred of haste()'s timeouts. */
 	A_WHILE_MS = 100,
 };
-
-/* A test with this as its state has a peer that cannot be written to directly. */
-static bool by_ring = true;
-
-static void choose_path(void *state)
-{
-	assert_int_equal(prctl(PR_SET_DUMPABLE, state != &by_ring), 0);
-}
-
-/* One timeout of a millisecond fails the QP. */
-static struct side *haste(struct side *side)
-{
-	side->attr.timeout = 8;
-	side->attr.retry_cnt = 0;
-	return side;
-}
-
-static void succeed(struct side *side, enum ibv_wr_opcode opcode, size_t offset, uint32_t length)
-{
-	post(side, opcode, offset, length);
-	expect_completion(side, IBV_WC_SUCCESS);
-}
 
 /* How often any thread of the process has left a core. */
 static uint64_t count_switches(pid_t pid)
@@ -153,6 +129,17 @@ TEST(a_target_that_polls_and_then_blocks_is_served_too)
 	connect_across(side, child);
 	succeed(side, IBV_WR_SEND, 0, 0);
 	meet(child);
+	work_on_target(side);
+	meet(child);
+	child_finish(child);
+}
+
+TEST(a_forked_child_opens_the_device_for_itself)
+{
+	struct side *side = SIDE(.size = LARGE);
+	struct process child = child_start(never_poll, *state);
+
+	connect_across(side, child);
 	work_on_target(side);
 	meet(child);
 	child_finish(child);
@@ -314,156 +301,6 @@ TEST(nothing_touches_memory_once_it_is_withdrawn)
 	child_finish(child);
 }
 
-/* Leave the program alone. */
-
-static void clean_up_what_was_inherited(struct process parent, void *inherited)
-{
-	struct side *side = inherited;
-
-	meet(parent);
-	assert_true(is_filled(side->buffer, side->size, 6));
-	assert_int_equal(ibv_poll_cq(side->cq, 1, &(struct ibv_wc){ 0 }), -1);
-	assert_int_equal(ibv_destroy_qp(side->qp), 0);
-	assert_int_equal(ibv_dereg_mr(side->mr), 0);
-	memset(side->buffer, 0, side->size);
-	assert_int_equal(ibv_close_device(side->context), 0);
-}
-
-TEST(a_forked_child_has_its_own_copy_of_a_region_and_harms_nothing)
-{
-	struct side *a = SIDE(), *b = SIDE();
-
-	connect_sides(a, b);
-	fill(b->buffer, b->size, 6);
-
-	struct process child = child_start(clean_up_what_was_inherited, b);
-
-	fill(a->buffer, a->size, 7);
-	succeed(a, IBV_WR_RDMA_WRITE, 0, a->size);
-	meet(child);
-	child_finish(child);
-	memset(a->buffer, 0, a->size);
-	succeed(a, IBV_WR_RDMA_READ, 0, a->size);
-	assert_true(is_filled(a->buffer, a->size, 7));
-}
-
-TEST(a_forked_child_opens_the_device_for_itself)
-{
-	struct side *side = SIDE(.size = LARGE);
-	struct process child = child_start(never_poll, *state);
-
-	connect_across(side, child);
-	work_on_target(side);
-	meet(child);
-	child_finish(child);
-}
-
-static void leave_a_child_behind(struct process parent, UNUSED void *state)
-{
-	connect_across(SIDE(), parent);
-	meet(parent);
-	if (fork() == 0)
-		tell(parent, "", 1);
-	/* Both stay until the test closes its end. */
-	is_readable(parent.socket, -1);
-}
-
-TEST(a_forked_child_does_not_hide_the_death_of_its_parent)
-{
-	struct process child = child_start(leave_a_child_behind, NULL);
-	struct side *side = haste(SIDE());
-
-	connect_across(side, child);
-	succeed(side, IBV_WR_RDMA_READ, 0, 8);
-	meet(child);
-	hear(child, &(char){ 0 }, 1);
-	child_stop(child);
-	assert_int_equal(kill(child.pid, SIGKILL), 0);
-	assert_int_equal(perform(side, IBV_WR_RDMA_READ, 0, 8).status, IBV_WC_RETRY_EXC_ERR);
-}
-
-static void wait_for_signal(struct process parent, UNUSED void *state)
-{
-	struct sigaction action;
-	sigset_t set;
-	int taken;
-
-	for (int number = 1; number <= SIGSYS; number++)
-		signal(number, SIG_DFL);
-
-	struct side *side = SIDE();
-
-	/* If the device's thread did not block it too, it would end the process. */
-	sigemptyset(&set);
-	sigaddset(&set, SIGUSR1);
-	pthread_sigmask(SIG_BLOCK, &set, NULL);
-	connect_across(side, parent);
-	meet(parent);
-	assert_int_equal(sigwait(&set, &taken), 0);
-	for (int number = 1; number <= SIGSYS; number++) {
-		assert_int_equal(sigaction(number, NULL, &action), 0);
-		assert_true(action.sa_handler == SIG_DFL);
-	}
-}
-
-TEST(the_device_neither_handles_nor_takes_signals)
-{
-	struct process child = child_start(wait_for_signal, NULL);
-	struct side *side = SIDE();
-
-	connect_across(side, child);
-	succeed(side, IBV_WR_RDMA_READ, 0, 8);
-	assert_int_equal(kill(child.pid, SIGUSR1), 0);
-	meet(child);
-	child_finish(child);
-}
-
-static void *be_cancelled(void *argument)
-{
-	struct side *side = argument;
-	struct ibv_cq *cq;
-	void *context;
-
-	pthread_cancel(pthread_self());
-	assert_int_equal(ibv_req_notify_cq(side->cq, 0), 0);
-	post(side, IBV_WR_RDMA_WRITE, 0, 8);
-	post(side, IBV_WR_RDMA_READ, side->size, 8);
-	assert_int_equal(poll_completion(side->cq).status, IBV_WC_SUCCESS);
-	assert_int_equal(poll_completion(side->cq).status, IBV_WC_LOC_PROT_ERR);
-	assert_int_equal(ibv_destroy_comp_channel(ibv_create_comp_channel(side->context)), 0);
-	assert_int_equal(ibv_destroy_qp(side->qp), 0);
-	side->qp = NULL;
-	ibv_get_cq_event(side->channel, &cq, &context);
-	return NULL;
-}
-
-static void cancel_a_thread(struct process parent, UNUSED void *state)
-{
-	struct side *side = SIDE();
-	pthread_t thread;
-	void *result;
-
-	connect_across(side, parent);
-	meet(parent);
-	assert_int_equal(pthread_create(&thread, NULL, be_cancelled, side), 0);
-	assert_int_equal(pthread_join(thread, &result), 0);
-	assert_true(result == PTHREAD_CANCELED); /* NOLINT(performance-no-int-to-ptr) */
-	assert_null(side->qp);
-	assert_int_equal(ibv_close_device(side->context), 0);
-}
-
-TEST(a_thread_is_cancelled_only_where_it_waits_for_an_event)
-{
-	choose_path(*state);
-
-	struct process child = child_start(cancel_a_thread, NULL);
-
-	connect_across(SIDE(), child);
-	meet(child);
-	child_finish(child);
-	choose_path(NULL);
-}
-
 /* Slow is not dead. */
 
 static void wait_to_be_stopped(struct process parent, void *state)
@@ -621,12 +458,6 @@ TEST(an_idle_program_never_wakes)
 	child_finish(child);
 }
 
-#define ON_BOTH_PATHS(name)                                                                        \
-	DEVICE_TEST(name),                                                                         \
-	{                                                                                          \
-#name "_by_ring", name, NULL, fixture_teardown, &by_ring                           \
-	}
-
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -636,11 +467,7 @@ int main(void)
 		DEVICE_TEST(a_send_succeeds_though_its_receiver_exits_at_once),
 		DEVICE_TEST(a_message_arrives_though_its_sender_exits_at_once),
 		ON_BOTH_PATHS(nothing_touches_memory_once_it_is_withdrawn),
-		DEVICE_TEST(a_forked_child_has_its_own_copy_of_a_region_and_harms_nothing),
 		ON_BOTH_PATHS(a_forked_child_opens_the_device_for_itself),
-		DEVICE_TEST(a_forked_child_does_not_hide_the_death_of_its_parent),
-		DEVICE_TEST(the_device_neither_handles_nor_takes_signals),
-		ON_BOTH_PATHS(a_thread_is_cancelled_only_where_it_waits_for_an_event),
 		DEVICE_TEST(a_stopped_peer_uses_up_no_retries),
 		DEVICE_TEST(a_stopped_peer_that_is_killed_fails_the_request),
 		ON_BOTH_PATHS(a_write_to_a_stopped_peer_lands_only_where_the_kernel_allows_access),
