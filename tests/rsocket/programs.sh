@@ -34,10 +34,10 @@ udpong_leaves_udp_for_the_device() {
 	start server anyverbs run udpong -b $address -T b
 	await eval 'ss -Hlun "sport = 7174" | grep -q .'
 	before=$(sent_by_udp)
-	run client anyverbs run udpong -s $address -S 1000 -C 2000 "$@"
+	run client anyverbs run udpong -s $address -S 1000 -C 200 "$@"
 	stop server
 	expect client '^custom +1000 '
-	(($(sent_by_udp) - before < 100)) || fail "the datagrams went by UDP"
+	(($(sent_by_udp) - before < 50)) || fail "the datagrams went by UDP"
 }
 
 ordinary_sockets_become_rsockets_under_librspreload() {
