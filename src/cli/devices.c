@@ -45,6 +45,8 @@ int command_devices(int argc, char **argv)
 	if ((chosen && *chosen) || settings()->device != DEVICE_ROCE)
 		return describe() ? EXIT_SUCCESS : EXIT_FAILURE;
 	for (const char *const *kind = device_kind_names; *kind; kind++) {
+		if (kind == &device_kind_names[DEVICE_IB] && settings()->network[0])
+			continue; /* it cannot use the network */
 		if (kind != device_kind_names)
 			putchar('\n');
 		fflush(stdout);

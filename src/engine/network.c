@@ -229,6 +229,7 @@ bool network_poll(struct engine *engine)
 		more = udp_link_drain(link);
 	}
 	count_traffic(engine);
+	engine->device.board->network = link->counters;
 	return found;
 }
 

@@ -7,15 +7,9 @@
  */
 #pragma once
 
+#include "util/packet_counters.h"
 #include "util/table.h"
 #include "wire/path.h"
-
-struct udp_counters {
-	uint64_t packets_sent, packets_received;
-	uint64_t malformed, bad_icrc; /* dropped on arrival */
-	uint64_t congestion_notices;
-	uint64_t send_failures; /* packets that the kernel would not take */
-};
 
 struct udp_options {
 	unsigned interface;     /* its index */
@@ -53,7 +47,7 @@ struct udp_link {
 	bool is_mid_batch;     /* some of them came together with the last one delivered */
 	bool is_waiting;       /* the sink has asked that the first of them stay there */
 	uint64_t short_writes; /* received, of one packet and with no completion */
-	struct udp_counters counters;
+	struct packet_counters counters;
 };
 
 /*

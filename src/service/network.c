@@ -3,12 +3,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "control/network.h"
 #include "link/udp.h"
 #include "service/mad.h"
 #include "service/service.h"
 #include "service/socket_group.h"
+#include "util/board.h"
 
 /* The port outlasts its last user by this much, so that peers hear of their disconnection. */
 #define LINGER SECOND
@@ -29,7 +31,8 @@ static uint32_t device;
 static size_t member_count;
 
 static struct socket_group group;
-static struct udp_link link;
+static struct udp_link udp;
+static struct packet_counters former_members;
 static struct watch arrivals = { .descriptor = -1 };
 
 static bool arrive(UNUSED struct sink *sink, const struct burst *burst, const void *payload,
@@ -47,7 +50,7 @@ static void ignore_path(UNUSED struct sink *sink, UNUSED struct path *path)
 
 static void drain(UNUSED struct watch *watch, UNUSED uint32_t events)
 {
-	while (udp_link_drain(&link) && link.has_backlog)
+	while (udp_link_drain(&udp) && udp.has_backlog)
 		continue;
 }
 
@@ -59,7 +62,7 @@ unsigned network_interface(void)
 void network_send_mad(const struct route *route, const void *mad)
 {
 	static uint32_t psn;
-	struct path *path = group.seat_count ? udp_link_path(&link, route, GSI_QP) : NULL;
+	struct path *path = group.seat_count ? udp_link_path(&udp, route, GSI_QP) : NULL;
 	struct burst burst = {
 		.operation = BURST_SEND,
 		.flags = BURST_FIRST | BURST_LAST,
@@ -73,7 +76,7 @@ void network_send_mad(const struct route *route, const void *mad)
 	};
 
 	if (path && path->ops->send(path, route, &burst, mad))
-		udp_link_flush(&link);
+		udp_link_flush(&udp);
 }
 
 static void close_port(UNUSED struct alarm *alarm)
@@ -81,9 +84,9 @@ static void close_port(UNUSED struct alarm *alarm)
 	if (!group.seat_count)
 		return;
 	watch_end(service_epoll, &arrivals);
-	link.socket = -1;
-	udp_link_close(&link);
+	udp_link_close(&udp);
 	group_close(&group);
+	former_members = (struct packet_counters){ 0 };
 }
 
 static struct alarm linger = { .ring = close_port };
@@ -98,13 +101,13 @@ static int open_port(void)
 	if (error)
 		return error;
 	arrivals = (struct watch){ fcntl(group.seats[0].socket, F_DUPFD_CLOEXEC, 0), drain };
-	error = udp_link_open(&link, &options, &sink, service_epoll);
+	error = udp_link_open(&udp, &options, &sink, service_epoll);
 	if (!error)
 		error = watch_start(service_epoll, &arrivals);
 	if (error)
 		close_port(NULL);
 	else
-		udp_link_set_socket(&link, arrivals.descriptor);
+		udp_link_set_socket(&udp, arrivals.descriptor);
 	return error;
 }
 
@@ -134,6 +137,46 @@ static void seat_waiting_members(struct alarm *alarm)
 
 static struct alarm reopening = { .ring = seat_waiting_members };
 
+static void add_counters(struct packet_counters *sum, const struct packet_counters *more)
+{
+	sum->packets_sent += more->packets_sent;
+	sum->packets_received += more->packets_received;
+	sum->malformed += more->malformed;
+	sum->bad_icrc += more->bad_icrc;
+	sum->congestion_notices += more->congestion_notices;
+	sum->send_failures += more->send_failures;
+}
+
+static void add_counters_of(struct packet_counters *sum, const struct client *client)
+{
+	struct packet_counters own;
+
+	if (pread(client->status_memory, &own, sizeof(own), offsetof(struct board, network)) ==
+	    sizeof(own))
+		add_counters(sum, &own);
+}
+
+/* The counts run from when the port was opened. */
+static void describe(json_t *status)
+{
+	struct packet_counters sum = former_members;
+
+	if (!group.seat_count)
+		return;
+	add_counters(&sum, &udp.counters);
+	list_for_each(struct client, client, &service_clients, link)
+		if (client->data[FAMILY_NETWORK])
+			add_counters_of(&sum, client);
+	json_object_set_new(status, "network",
+			    json_pack("{s:s,s:I,s:I,s:I,s:I,s:I,s:I}", "interface", terms.name,
+				      "packets_sent", (json_int_t)sum.packets_sent,
+				      "packets_received", (json_int_t)sum.packets_received,
+				      "malformed", (json_int_t)sum.malformed, "bad_icrc",
+				      (json_int_t)sum.bad_icrc, "congestion_notices",
+				      (json_int_t)sum.congestion_notices, "send_failures",
+				      (json_int_t)sum.send_failures));
+}
+
 static void leave(struct client *client)
 {
 	struct member *member = client->data[FAMILY_NETWORK];
@@ -142,6 +185,7 @@ static void leave(struct client *client)
 		return;
 	if (member->seat)
 		group_leave_seat(&group, member->seat);
+	add_counters_of(&former_members, client);
 	free(member);
 	client->data[FAMILY_NETWORK] = NULL;
 	if (--member_count == 0)
@@ -232,4 +276,5 @@ const struct family network_family = {
 			{ 0 },
 		},
 	.client_gone = leave,
+	.describe = describe,
 };

@@ -9,6 +9,7 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 
+#include "util/packet_counters.h"
 #include "util/route.h"
 
 enum {
@@ -132,6 +133,7 @@ struct board {
 	char program[32];
 	struct qp_counters retired; /* the sum over the QPs that were destroyed */
 	uint32_t queue_count, free_queue;
+	struct packet_counters network;
 
 	struct queue_record queues[BOARD_QUEUES];
 	struct qp_record qps[BOARD_BLOCKS][BOARD_BLOCK_SIZE];

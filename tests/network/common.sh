@@ -23,19 +23,6 @@ exercise() {
 	expect client "^$2 requests"
 }
 
-# connect NAME COMMAND...: like `run`, for a client of the connection manager. Nothing shows when its
-# server has begun to listen, so a client that is turned away tries again.
-connect() {
-	await is_not_turned_away "$@"
-}
-
-is_not_turned_away() {
-	start "$@"
-	finish "$1" any
-	! printed "$1" 'REJECTED|UNREACHABLE|rconnect: Connection refused' || return 1
-	wait "${pids[$1]}" || fail "$1 failed"
-}
-
 # How many times the host has sent over UDP and IPv4.
 udp_datagrams() {
 	privileged nstat -asz UdpOutDatagrams | awk '/Udp/ { print $2 }'
@@ -46,13 +33,13 @@ send_packets_singly() {
 	privileged ip link set eth0 gso_max_segs 1
 }
 
-# disturb PERCENT ACTION: the switch does so to that share of the RoCE packets from each host. In
-# ACTION, OTHER is the port that the packet is bound for.
+# disturb PERCENT ACTION [HOST]: the switch does so to that share of the RoCE packets between host1
+# and HOST, or host2. In ACTION, OTHER is the port that the packet is bound for.
 disturb() {
-	local port other
+	local far=${3:-2} port other
 	ip netns exec switch nft flush ruleset
-	for port in 1 2; do
-		other=port$((3 - port))
+	for port in 1 "$far"; do
+		other=port$((1 + far - port))
 		ip netns exec switch nft -f - <<-END
 			table netdev faults {
 				chain port$port {

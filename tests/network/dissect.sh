@@ -13,7 +13,8 @@ capture_every_kind_of_packet() {
 	exercise ud 10
 	exercise rc 60 fd77::
 	on 2 start server anyverbs run rping -s -C 1
-	connect client anyverbs run rping -c -C 1 -a 10.77.0.2
+	on 2 await_rdma_port 7174
+	run client anyverbs run rping -c -C 1 -a 10.77.0.2
 	finish server
 	stop_capture
 }

@@ -51,3 +51,10 @@ guest_serve() {
 		'echo listening; wait $!'
 	await_output guest '^listening'
 }
+
+# guest_listen COMMAND...: the same, for a listener of the connection manager.
+guest_listen() {
+	guest_start "$* & until rdma resource show cm_id | grep -q LISTEN; do :; done;" \
+		'echo listening; wait $!'
+	await_output guest '^listening'
+}

@@ -30,23 +30,24 @@ every_byte_arrives_both_ways() {
 }
 
 rping_connects_to_the_guest() {
-	guest_start rping -s -V -C 5 -S 3000
-	connect client anyverbs run rping -c -v -V -C 5 -S 3000 -a "$1"
+	guest_listen rping -s -V -C 5 -S 3000
+	run client anyverbs run rping -c -v -V -C 5 -S 3000 -a "$1"
 	guest_finish
 	expect client 'rdma-ping-4'
 }
 
 rping_connects_from_the_guest() {
 	start server anyverbs run rping -s -V -C 5 -S 3000 -a "$1"
-	guest_run "until rping -c -v -V -C 5 -S 3000 -a $1; do :; done"
+	await_rdma_port 7174
+	guest_run rping -c -v -V -C 5 -S 3000 -a "$1"
 	finish server
 	expect guest 'rdma-ping-4'
 }
 
 # Ours with rdma-core's, as the client and then as the server.
 rsockets_verify_their_data() {
-	guest_start "$@"
-	connect client anyverbs run "$@" -s 10.77.0.9
+	guest_listen "$@"
+	run client anyverbs run "$@" -s 10.77.0.9
 	guest_finish
 	expect client '^custom '
 	start server anyverbs run "$@"
@@ -100,6 +101,14 @@ a_handle_gets_its_vlan_and_priority_or_is_refused() {
 	expect guest '^to 02:00:00:00:00:02 in VLAN 5 with priority 3'
 }
 
+# Each side's recovery must suit the other's.
+every_byte_arrives_with_loss() {
+	send_packets_singly
+	disturb 2 drop 9
+	every_byte_arrives_both_ways rc 200 10.77.0.
+	both_directions_were_disturbed
+}
+
 check boot_guest
 check one_binary_uses_the_extension_verbs_on_both
 check a_handle_gets_its_vlan_and_priority_or_is_refused
@@ -126,3 +135,4 @@ for operation in put get; do
 	check lnet_exchanges_checked_data $operation 3000
 	check lnet_exchanges_checked_data $operation 1M
 done
+check every_byte_arrives_with_loss

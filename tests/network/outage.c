@@ -41,7 +41,7 @@ int main(int count, char **arguments)
 	status = write_once();
 	if (status)
 		errx(1, "the first WRITE: %s", ibv_wc_status_str(status));
-	dprintf(STDOUT_FILENO, "writing\n");
+	dprintf(STDOUT_FILENO, "writing to QP %06x\n", peer.other.qp);
 	do {
 		began = clock_now();
 		status = write_once();

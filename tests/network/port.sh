@@ -90,6 +90,30 @@ a_connected_qp_hears_only_the_address_of_its_peer() {
 	stop server
 }
 
+status_shows() {
+	run status anyverbs status
+	printed status "$1"
+}
+
+# A SEND to the server's QP with no valid ICRC, and two bytes that are no packet.
+damaged_packets_are_counted_and_harm_no_connection() {
+	local qp
+	on 2 start server anyverbs run network_outage 10.77.0.2
+	on 2 await_port 18600
+	start client anyverbs run network_outage 10.77.0.1 host2
+	await_output client '^writing'
+	qp=$(sed -n 's/^writing to QP //p' /tmp/client.log)
+	run sender python3 -c "import socket
+s = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM)
+s.sendto(bytes.fromhex('0400ffff00$qp') + bytes(24), ('fd77::2', 4791))
+s.sendto(b'no', ('fd77::2', 4791))"
+	on 2 await status_shows 'malformed 1, bad_icrc 1'
+	expect server 'dropped a packet with a wrong ICRC from fd77::1'
+	await has_answered_since "$(on 2 udp_datagrams)"
+	stop client
+	stop server
+}
+
 peers_on_one_host_still_use_shared_memory() {
 	local before
 	before=$(udp_datagrams)
@@ -135,6 +159,8 @@ check the_path_mtu_is_the_largest_that_fits 1500 1024
 check the_path_mtu_is_the_largest_that_fits 4191 2048
 check the_path_mtu_is_the_largest_that_fits 4192 4096
 check too_large_a_path_mtu_is_named
+check run devices anyverbs devices
+check damaged_packets_are_counted_and_harm_no_connection
 check gids_and_the_port_state_follow_the_interface
 check a_connected_qp_hears_only_the_address_of_its_peer
 check peers_on_one_host_still_use_shared_memory

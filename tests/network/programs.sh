@@ -25,14 +25,16 @@ perftest_crosses() {
 
 rping_crosses() {
 	on 2 start server anyverbs run rping -s -V -C 10 -S 5000 -a "$1"
-	connect client anyverbs run rping -c -v -V -C 10 -S 5000 -a "$1"
+	on 2 await_rdma_port 7174
+	run client anyverbs run rping -c -v -V -C 10 -S 5000 -a "$1"
 	finish server
 	expect client 'rdma-ping-9'
 }
 
 udaddy_crosses() {
 	on 2 start server anyverbs run udaddy
-	connect client anyverbs run udaddy -s host2
+	on 2 await_rdma_port 7174
+	run client anyverbs run udaddy -s host2
 	finish server
 	expect client 'return status 0'
 }
