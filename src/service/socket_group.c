@@ -40,8 +40,10 @@ static int attach_filter(const struct socket_group *group)
  */
 static int discard_multicast(int socket)
 {
-	/* This kind of filter sees the UDP header too. */
+	/* This kind of filter sees the UDP header too. It lets a runt through, to be counted. */
 	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_LEN, 0),
+		BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, UDP_HEADER_BYTES + BTH_BYTES, 0, 4),
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, UDP_HEADER_BYTES + BTH_DEST_QP_OFFSET),
 		BPF_STMT(BPF_ALU | BPF_AND | BPF_K, QP_NUMBER_MASK),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, MULTICAST_QP, 0, 1),
