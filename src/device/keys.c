@@ -126,8 +126,10 @@ static void explain_range(struct device *device, const struct key_entry *entry,
 }
 
 /* Each reason continues a sentence whose subject is the request: "WRITE of 8 bytes ...". */
-void key_explain(struct device *device, struct access access)
+void key_explain(struct device *device, uint32_t value, uint32_t domain, uint32_t qp,
+		 uint32_t right, uint64_t address, uint64_t length)
 {
+	struct access access = { value, domain, qp, right, address, length };
 	const struct key_entry *entry = key_find(device, access.key);
 	const char *key = access.right & ACCESS_REMOTE ? "rkey" : "lkey";
 	const char *what = entry && entry->kind == KEY_WINDOW ? "window" : "region";

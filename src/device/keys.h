@@ -44,7 +44,9 @@ static inline uint64_t key_host_address(const struct key_entry *entry, uint64_t 
 	return entry->host + (address - entry->iova);
 }
 
-COLD void key_explain(struct device *device, struct access access);
+/* It takes the fields singly: to pass the structure, every check would first copy it, and stall. */
+COLD void key_explain(struct device *device, uint32_t value, uint32_t domain, uint32_t qp,
+		      uint32_t right, uint64_t address, uint64_t length);
 
 /* Returns the entry that permits `access`, or NULL with device->reason set. */
 static inline const struct key_entry *key_check(struct device *device, struct access access)
@@ -53,7 +55,8 @@ static inline const struct key_entry *key_check(struct device *device, struct ac
 
 	if (likely(key_permits(entry, &access)))
 		return entry;
-	key_explain(device, access);
+	key_explain(device, access.key, access.domain, access.qp, access.right, access.address,
+		    access.length);
 	return NULL;
 }
 

@@ -33,6 +33,7 @@ static struct peer *add(struct peers *peers, uint32_t domain, const union ibv_gi
 	if (!peer)
 		return NULL;
 	*peer = (struct peer){ .gid = *gid, .domain = domain };
+	peers->stranger.domain = 0;
 	while (peers->next_number == NO_PEER_NUMBER ||
 	       table_find(&peers->by_number, peers->next_number))
 		peers->next_number++;
@@ -64,7 +65,16 @@ void peers_give_back(struct peers *peers, struct peer *peer)
 
 uint16_t peers_number(struct peers *peers, uint32_t domain, const union ibv_gid *gid)
 {
-	return peer_number(find(peers, domain, gid));
+	struct peer *stranger = &peers->stranger;
+
+	if (is_at(stranger, domain, gid))
+		return NO_PEER_NUMBER;
+
+	const struct peer *peer = find(peers, domain, gid);
+
+	if (!peer)
+		*stranger = (struct peer){ .gid = *gid, .domain = domain };
+	return peer_number(peer);
 }
 
 void peers_finish(struct peers *peers)

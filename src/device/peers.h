@@ -21,6 +21,7 @@ struct peer {
 struct peers {
 	struct table by_address, by_number;
 	struct peer *latest;
+	struct peer stranger; /* the latest sender that had no handle; no domain is 0 */
 	uint16_t next_number;
 };
 

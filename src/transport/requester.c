@@ -202,12 +202,15 @@ static void choose_path(struct endpoint *endpoint, const struct request *request
 		endpoint_reconnect(endpoint);
 }
 
-/* An unreliable request completes as it leaves, so for those it counts what is yet to be polled. */
+/*
+ * An unreliable request completes as it leaves, and all of SRD's are signalled, so for those it
+ * counts what is yet to be polled.
+ */
 static inline uint32_t unfinished_requests(const struct endpoint *endpoint)
 {
-	const struct qp *qp = &endpoint->qp;
+	const struct qp *qp = &endpoint->owner->qp;
 
-	if (service_is_reliable(endpoint->service))
+	if (service_is_reliable(endpoint->service) && !endpoint_is_flow(endpoint))
 		return endpoint->requester.fresh - qp->sends.head;
 	return qp->sends.tail - atomic_load_explicit(&qp->reaping.sends, memory_order_relaxed);
 }

@@ -53,7 +53,7 @@ static inline void begin_transfer(struct ibv_qp_ex *qp, enum ibv_wr_opcode opcod
 	request->srq = 0;
 }
 
-static void wr_send(struct ibv_qp_ex *qp)
+static FLAT void wr_send(struct ibv_qp_ex *qp)
 {
 	begin_transfer(qp, IBV_WR_SEND, 0, 0, 0);
 }
@@ -159,7 +159,7 @@ static void wr_set_sge_list(struct ibv_qp_ex *qp, size_t count, const struct ibv
 		     request_set_sges(from_extended(qp), staging(qp), sges, count));
 }
 
-static void wr_set_sge(struct ibv_qp_ex *qp, uint32_t lkey, uint64_t address, uint32_t length)
+static FLAT void wr_set_sge(struct ibv_qp_ex *qp, uint32_t lkey, uint64_t address, uint32_t length)
 {
 	wr_set_sge_list(qp, 1, &(struct ibv_sge){ address, length, lkey });
 }
