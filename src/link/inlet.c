@@ -12,7 +12,7 @@ enum {
 	SMALL_BURST = 2048,
 	READ_AHEAD = 16,
 	/* Each look at a stream's progress stalls its producer, so this many polls pass between. */
-	REST_POLLS = 40,
+	REST_POLLS = 120,
 
 	/* A parked ACK has not come with a reply after this many polls: it is worth a look. */
 	PARKED_POLLS = 128,
