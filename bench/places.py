@@ -2,6 +2,8 @@
 
 import os
 import subprocess
+import tempfile
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,36 +25,44 @@ class ProgramFailed(Exception):
     """A program failed, hung, or printed no figure."""
 
 
-def start(command: Sequence[str]) -> subprocess.Popen[str]:
-    return subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
+class Process(subprocess.Popen[str]):
+    """Its output goes to a file, since a pipe that nobody is reading yet would stop it."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self.log = tempfile.TemporaryFile("w+")  # noqa: SIM115 (it lives as long as this)
+        super().__init__(
+            command, stdin=subprocess.DEVNULL, stdout=self.log, stderr=self.log, text=True
+        )
+
+    def output(self) -> str:
+        self.log.seek(0)
+        return self.log.read()
 
 
-def finish(*processes: subprocess.Popen[str]) -> str:
+def finish(*processes: Process) -> str:
     """Waits for all to succeed, and returns what the first printed."""
-    outputs = []
-    try:
-        for process in processes:
-            outputs.append(process.communicate(timeout=PATIENCE)[0])
-            if process.returncode:
-                raise ProgramFailed(f"{process.args!r} failed:\n{outputs[-1]}")
-    except subprocess.TimeoutExpired as timeout:
-        raise ProgramFailed(str(timeout)) from None
-    finally:
+
+    def kill_all() -> None:
         for process in processes:
             process.kill()
-    return outputs[0]
+
+    # Unlike a time limit on wait(), a timer does not round the time of a short program up.
+    patience = threading.Timer(PATIENCE, kill_all)
+    patience.start()
+    try:
+        for process in processes:
+            if process.wait():
+                raise ProgramFailed(f"{process.args!r} failed:\n{process.output()}")
+    finally:
+        patience.cancel()
+        kill_all()
+    return processes[0].output()
 
 
-def await_port(port: int, server: subprocess.Popen[str], host: Sequence[str] = ()) -> None:
+def await_port(port: int, server: Process, host: Sequence[str] = ()) -> None:
     while not subprocess.check_output([*host, "ss", "-Hltn", f"sport = {port}"]):
         if server.poll() is not None:
-            raise ProgramFailed(f"{server.args!r} did not listen:\n{server.communicate()[0]}")
+            raise ProgramFailed(f"{server.args!r} did not listen:\n{server.output()}")
         time.sleep(0.002)
 
 
@@ -67,9 +77,9 @@ class OneHost:
     wrapper: tuple[str, ...] = ()
 
     def pair(self, port: int, server: Sequence[str], client: Sequence[str]) -> str:
-        serving = start([*self.wrapper, *on_core(1), *server])
+        serving = Process([*self.wrapper, *on_core(1), *server])
         await_port(port, serving)
-        return finish(start([*self.wrapper, *on_core(0), *client, "127.0.0.1"]), serving)
+        return finish(Process([*self.wrapper, *on_core(0), *client, "127.0.0.1"]), serving)
 
 
 @dataclass(frozen=True)
@@ -80,10 +90,12 @@ class Crowd:
 
     def pair(self, port: int, server: Sequence[str], client: Sequence[str]) -> str:
         ports = range(port, port + self.pairs)
-        servers = [start(["unprivileged", *server, "-p", str(each)]) for each in ports]
+        servers = [Process(["unprivileged", *server, "-p", str(each)]) for each in ports]
         for each, serving in zip(ports, servers):
             await_port(each, serving)
-        clients = [start(["unprivileged", *client, "-p", str(each), "127.0.0.1"]) for each in ports]
+        clients = [
+            Process(["unprivileged", *client, "-p", str(each), "127.0.0.1"]) for each in ports
+        ]
         return "".join(finish(*both) for both in zip(clients, servers))
 
 
@@ -122,9 +134,9 @@ class TwoHosts:
         settings = ["env", "ANYVERBS_NETWORK=veth", "UCX_NET_DEVICES=veth"]
         if self.socket_buffer:
             settings.append(f"ANYVERBS_SOCKET_BUFFER={self.socket_buffer}")
-        serving = start([*ON_FAR_HOST, *on_core(1), *settings, *server])
+        serving = Process([*ON_FAR_HOST, *on_core(1), *settings, *server])
         await_port(port, serving, ON_FAR_HOST)
-        return finish(start([*on_core(0), *settings, *client, FAR_ADDRESS]), serving)
+        return finish(Process([*on_core(0), *settings, *client, FAR_ADDRESS]), serving)
 
 
 @cache

@@ -13,11 +13,11 @@ from places import (
     Crowd,
     Guest,
     Place,
+    Process,
     ProgramFailed,
     TwoHosts,
     finish,
     on_core,
-    start,
 )
 
 MIB = 1 << 20
@@ -131,7 +131,7 @@ def program(command: str, unit: Unit = Unit.MICROSECONDS, scale: float = 1) -> P
     """One of the programs here, which print one number."""
 
     def run() -> float:
-        return float(finish(start(["unprivileged", *command.split()])).split()[-1]) * scale
+        return float(finish(Process(["unprivileged", *command.split()])).split()[-1]) * scale
 
     return Probe(f"{command} {unit}", unit, run)
 
@@ -171,8 +171,8 @@ def lnet(size: int, options: str) -> Probe:
     test = f"selftest 127.0.0.1 --check none -s {size} -n {count_for(size, HERE, unit)} {options}"
 
     def run() -> float:
-        server = start([*on_core(1), "anyverbs-lnet", "serve", "--once"])
-        output = finish(start([*on_core(0), "anyverbs-lnet", *test.split()]), server)
+        server = Process([*on_core(1), "anyverbs-lnet", "serve", "--once"])
+        output = finish(Process([*on_core(0), "anyverbs-lnet", *test.split()]), server)
         return from_rate(float(re.findall(r"(\d+) RPC/s", output)[-1]), size, unit)
 
     return Probe(f"anyverbs-lnet {test}", unit, run)
@@ -185,7 +185,7 @@ def start_up(command: str) -> Probe:
         times = []
         for _ in range(21):
             began = time.perf_counter()
-            finish(start(command.split()))
+            finish(Process(command.split()))
             times.append(time.perf_counter() - began)
         return statistics.median(times) * 1e6
 
