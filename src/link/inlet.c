@@ -9,7 +9,7 @@ enum {
 	BATCH_BYTES = RING_BYTES / 8,
 
 	/* A stream of bursts up to this size is limited by cache misses, not by copying. */
-	SMALL_BURST = 2048,
+	SMALL_BURST = 8192,
 	READ_AHEAD = 16,
 	/* Each look at a stream's progress stalls its producer, so this many polls pass between. */
 	REST_POLLS = 120,

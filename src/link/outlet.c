@@ -9,8 +9,8 @@ enum {
 	ACK_SLOTS = RING_SLOTS / 4,
 	/* Owning a slot's line before it is needed keeps a stream from stalling at every fence. */
 	PREFETCH_SLOTS = 4,
-	PREFETCH_BYTES = 4096,
-	PREFETCHED_PAYLOAD = 512, /* for more, the hardware does as well */
+	PREFETCH_BYTES = 256,
+	PREFETCHED_PAYLOAD = 1536, /* for more, the hardware does as well */
 	/* Programs often poll each of their CQs before they reply. */
 	PARKED_POLLS = 3,
 };
@@ -184,9 +184,12 @@ static inline void copy_small(char *to, const char *from, uint32_t length)
 static inline void copy_to_data(struct ring *ring, uint32_t offset, const void *payload,
 				uint32_t length)
 {
-	for (uint32_t at = 0; length <= PREFETCHED_PAYLOAD && at < length; at += CACHE_LINE)
-		prefetch_for_writing(ring->data + (offset + PREFETCH_BYTES + at) % RING_BYTES);
+	/* The next payloads are probably as long. Lines taken much sooner are lost again. */
+	uint32_t ahead = offset + max_u64(2 * round_up(length, CACHE_LINE), PREFETCH_BYTES);
+
 	memcpy(ring->data + offset, payload, length);
+	for (uint32_t at = 0; length <= PREFETCHED_PAYLOAD && at < length; at += CACHE_LINE)
+		prefetch_for_writing(ring->data + (ahead + at) % RING_BYTES);
 }
 
 static bool send_burst(struct path *path, const struct route *route, const struct burst *burst,
