@@ -11,7 +11,10 @@ anyverbs - RDMA for unmodified programs, with no card, kernel module or root
 *anyverbs path* [*--subnet* _subnet_] _source_ _destination_++
 *anyverbs subnet* [*show* | *set* _subnet_ | *check*]++
 *anyverbs devices* [_option_...]++
-*anyverbs status* [--json] [--all]
+*anyverbs status* [--json] [--all]++
+*anyverbs top* [--interval _seconds_] [--count _n_]++
+*anyverbs fault* [--clear] _pid_ [_rule_...]++
+*anyverbs doctor* [_option_...]
 
 *anyverbs listeners* [_port_]
 
@@ -53,6 +56,18 @@ system's rdma-core, are not affected.
 	Show this user's programs that have the device open, with their QPs, CQs,
 	memory and connections. A program may be hung or stopped. *--json* prints
 	everything, and *--all* does not shorten long tables.
+
+*top*
+	Show the live rates of each program and QP, busiest first, until *q* is
+	pressed. Outside a terminal, print one report for each interval.
+
+*fault*
+	Add fault rules to a running program. *--clear* first removes its rules and
+	brings its port up. *anyverbs fault --help* lists the forms of a rule.
+
+*doctor*
+	Say what works on this machine with these options, and what would make it
+	faster.
 
 Every command takes *--help*.
 
@@ -108,8 +123,28 @@ A flag's variable is 1 or 0.
 	How long a cached path record serves; 300 by default. With 0, every
 	look-up asks the subnet administrator.
 
+*--capture* _FILE_, ANYVERBS_CAPTURE
+	Append the program's packets, and the connection manager's, to a pcap file.
+	Any number of programs on one host may name the same file.
+
+*--fault* _RULE_, ANYVERBS_FAULT
+	Inject a fault, such as *drop=0.05* or *fail=ibv_reg_mr,nth=1*. It may be
+	repeated; the variable has semicolons between its rules.
+
+*--profile* _CARD_, ANYVERBS_PROFILE
+	Enforce the limits of *connectx-3*, *connectx-6*, *fastlinq* or *rxe*, or
+	those in a file of *ibv_devinfo -v* output.
+
+*--strict*, ANYVERBS_STRICT
+	Report what works on a card only by luck, and scramble the fields of a
+	completion that are not defined.
+
+*--quiet*, ANYVERBS_QUIET
+	Explain no failure. By default, each one that the program does not recover
+	from is explained on standard error.
+
 *--verbose*, ANYVERBS_VERBOSE
-	Say why each refused call was refused.
+	Print every control call and every refusal, with no limit.
 
 # ENVIRONMENT
 

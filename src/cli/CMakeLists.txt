@@ -1,5 +1,5 @@
 # Every library linked here is loaded by each `anyverbs run`, which may add only 5 ms.
-pkg_check_modules(CLI_LIBRARIES REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(CLI_LIBRARIES REQUIRED IMPORTED_TARGET jansson ncursesw)
 add_part(cli control util PkgConfig::CLI_LIBRARIES)
 
 add_executable(anyverbs $<TARGET_OBJECTS:cli>)

@@ -20,5 +20,10 @@ struct column {
 
 const json_t *column_value(const json_t *row, const char *key);
 
+static inline long long column_number(const json_t *row, const char *key)
+{
+	return json_integer_value(column_value(row, key));
+}
+
 /* `columns` ends with a zeroed entry. No rows print nothing, not even the headings. */
 void columns_print(FILE *out, const char *indent, const struct column *columns, const json_t *rows);

@@ -15,6 +15,9 @@ int command_listeners(int argc, char **argv);
 int command_path(int argc, char **argv);
 int command_subnet(int argc, char **argv);
 int command_status(int argc, char **argv);
+int command_top(int argc, char **argv);
+int command_fault(int argc, char **argv);
+int command_doctor(int argc, char **argv);
 
 /* Prints "anyverbs: " and the message, and exits with status 1. */
 _Noreturn PRINTF(1, 2) void die(const char *message, ...);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "util/explain.h"
 #include "util/version.h"
 
 static const struct command {
@@ -17,6 +18,9 @@ static const struct command {
 	{ "path", command_path, "Print the path record between two InfiniBand nodes" },
 	{ "subnet", command_subnet, "Show, change or check the InfiniBand subnet" },
 	{ "status", command_status, "Show the programs, their queues and their connections" },
+	{ "top", command_top, "Show their live rates" },
+	{ "fault", command_fault, "Inject faults into a running program" },
+	{ "doctor", command_doctor, "Say what works on this machine, and what would be faster" },
 };
 
 EXPORT const char *argp_program_version = "anyverbs " ANYVERBS_VERSION;
@@ -89,6 +93,8 @@ int main(int argc, char **argv)
 
 	snprintf(name, sizeof(name), "anyverbs %s", choice.command->name);
 	argv[choice.index] = name;
+	/* A command words its own failures. */
+	call_begin(NULL);
 	status = choice.command->main(argc - choice.index, argv + choice.index);
 	if (fflush(stdout) || ferror(stdout))
 		die("cannot write the output: %m");

@@ -1,7 +1,9 @@
 /* The table of settings, as command-line options. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli/command.h"
+#include "cli/debugging.h"
 #include "cli/subnet.h"
 #include "util/settings.h"
 
@@ -18,8 +20,24 @@ static void apply(const struct setting *setting, const char *value, struct argp_
 	if (expected)
 		argp_error(state, "--%s is \"%s\", but must be %s", setting->option, value,
 			   expected);
-	if (setenv(setting->variable, value, 1))
+
+	/* The first use of an option replaces what was inherited. */
+	static uint64_t used;
+	uint64_t bit = UINT64_C(1) << (setting - setting_table);
+	bool adds = used & bit && setting->argument && strstr(setting->argument, "...");
+	char *whole = text_format("%s%s%s", adds ? getenv(setting->variable) : "", adds ? ";" : "",
+				  value);
+
+	used |= bit;
+	if (setenv(setting->variable, whole, 1))
 		die("cannot set %s: %m", setting->variable);
+	free(whole);
+}
+
+static void check_files(void)
+{
+	subnet_check_option();
+	debugging_check_options();
 }
 
 static error_t parse_option(int key, char *argument, struct argp_state *state)
@@ -31,7 +49,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 	else if (settings()->problem[0])
 		argp_error(state, "%s", settings()->problem);
 	else
-		subnet_check_option();
+		check_files();
 	return 0;
 }
 

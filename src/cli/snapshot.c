@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 
 #include "cli/command.h"
-#include "control/status.h"
 #include "util/board.h"
+#include "util/explain.h"
 #include "util/local.h"
 #include "util/names.h"
 #include "util/settings.h"
@@ -29,7 +29,7 @@ bool service_connect(struct control *service)
 								     .only_if_running = true });
 
 	if (error && error != ECONNREFUSED)
-		die("cannot reach the service: %s", strerror(error));
+		die("cannot reach the service: %s", explain_last_refusal());
 	return !error;
 }
 
@@ -38,7 +38,21 @@ void service_call(struct control *service, struct control_call *call)
 	int error = control_call(service, call);
 
 	if (error)
-		die("the service did not answer: %s", strerror(error));
+		die("%s", explain_last_refusal());
+}
+
+int service_next_board(struct control *service, struct status_process *process)
+{
+	struct status_process previous = *process;
+	int memory;
+
+	service_call(service, &(struct control_call){ .type = STATUS_NEXT_PROCESS,
+						      .request = &previous,
+						      .request_length = sizeof(previous),
+						      .reply = process,
+						      .reply_room = sizeof(*process),
+						      .take = &memory });
+	return memory;
 }
 
 /* Another process wrote the text: it may lack its end, be no UTF-8, or hold terminal controls. */
@@ -186,6 +200,21 @@ static json_t *describe_memory(const struct board *board)
 	return keys;
 }
 
+static json_t *describe_faults(const struct fault_report *report)
+{
+	json_t *rules = json_array();
+
+	for (size_t i = 0; i < min_u64(report->count, MAX_FAULT_RULES); i++) {
+		json_t *rule = json_pack("{s:o}", "rule",
+					 foreign_text(report->rules[i].text, FAULT_TEXT_SIZE));
+
+		set_number(rule, "matched", report->rules[i].matched);
+		set_number(rule, "fired", report->rules[i].fired);
+		json_array_append_new(rules, rule);
+	}
+	return rules;
+}
+
 /* By a signal or by a debugger. */
 static bool is_stopped(pid_t pid)
 {
@@ -215,16 +244,16 @@ static json_t *describe_process(const struct host *host, const struct process *p
 
 		json_array_append_new(qps, describe_qp(host, process, &copy, &totals));
 	}
-	return json_pack("{s:i,s:o,s:o,s:I,s:s,s:b,s:o,s:o,s:o,s:o,s:o*}", "pid",
-			 process->identity.pid, "name",
-			 foreign_text(board->program, sizeof(board->program)), "userspace_version",
-			 foreign_text(process->identity.package, sizeof(process->identity.package)),
-			 "features", (json_int_t)(process->identity.features & INT64_MAX), "device",
-			 device_kind_names[process->identity.device % DEVICE_KIND_COUNT], "stopped",
-			 is_stopped(process->identity.pid), "counters", describe_counters(&totals),
-			 "qps", qps, "cqs", describe_queues(board, QUEUE_CQ), "srqs",
-			 describe_queues(board, QUEUE_SRQ), "mrs",
-			 with_memory ? describe_memory(board) : NULL);
+	return json_pack(
+		"{s:i,s:o,s:o,s:I,s:s,s:b,s:o,s:o,s:o,s:o,s:o,s:o*}", "pid", process->identity.pid,
+		"name", foreign_text(board->program, sizeof(board->program)), "userspace_version",
+		foreign_text(process->identity.package, sizeof(process->identity.package)),
+		"features", (json_int_t)(process->identity.features & INT64_MAX), "device",
+		device_kind_names[process->identity.device % DEVICE_KIND_COUNT], "stopped",
+		is_stopped(process->identity.pid), "counters", describe_counters(&totals), "qps",
+		qps, "cqs", describe_queues(board, QUEUE_CQ), "srqs",
+		describe_queues(board, QUEUE_SRQ), "faults", describe_faults(&board->faults), "mrs",
+		with_memory ? describe_memory(board) : NULL);
 }
 
 static int compare_processes(const void *a, const void *b)
@@ -235,18 +264,9 @@ static int compare_processes(const void *a, const void *b)
 
 static void map_boards(struct control *service, struct host *host)
 {
-	for (struct status_process previous = { 0 }, next;; previous = next) {
-		int memory;
+	struct status_process next = { 0 };
 
-		service_call(service, &(struct control_call){ .type = STATUS_NEXT_PROCESS,
-							      .request = &previous,
-							      .request_length = sizeof(previous),
-							      .reply = &next,
-							      .reply_room = sizeof(next),
-							      .take = &memory });
-		if (memory < 0)
-			break;
-
+	for (int memory; (memory = service_next_board(service, &next)) >= 0;) {
 		struct process process = { next,
 					   local_memory_map(memory, sizeof(struct board), false) };
 

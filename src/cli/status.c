@@ -60,6 +60,13 @@ static const struct column memory_columns[] = {
 	{ 0 },
 };
 
+static const struct column fault_columns[] = {
+	{ "FAULT", "rule", COLUMN_TEXT, NULL },
+	{ "MATCHED", "matched", COLUMN_NUMBER, NULL },
+	{ "FIRED", "fired", COLUMN_NUMBER, NULL },
+	{ 0 },
+};
+
 static const struct column connection_columns[] = {
 	{ "PID", "pid", COLUMN_NUMBER, NULL },
 	{ "ADDRESS", "address", COLUMN_TEXT, NULL },
@@ -72,10 +79,9 @@ static const struct column connection_columns[] = {
 };
 
 static const struct listing process_listings[] = {
-	{ "qps", "QPs", qp_columns },
-	{ "cqs", "CQs", cq_columns },
-	{ "srqs", "SRQs", srq_columns },
-	{ "mrs", "regions and windows", memory_columns },
+	{ "qps", "QPs", qp_columns },          { "cqs", "CQs", cq_columns },
+	{ "srqs", "SRQs", srq_columns },       { "mrs", "regions and windows", memory_columns },
+	{ "faults", "faults", fault_columns },
 };
 
 static const struct listing connections = { "connections", "connections", connection_columns };
@@ -93,11 +99,6 @@ static void print_listing(const struct listing *listing, json_t *owner, bool all
 		       listing->plural);
 }
 
-static long long number_at(const json_t *object, const char *key)
-{
-	return json_integer_value(column_value(object, key));
-}
-
 static const char *text_at(const json_t *object, const char *key)
 {
 	return json_string_value(column_value(object, key));
@@ -109,15 +110,15 @@ static void print_process(json_t *process, bool all)
 	json_t *qp;
 
 	printf("\nProcess %lld (%s) on --device %s%s, userspace_version %s, features %#llx\n",
-	       number_at(process, "pid"), text_at(process, "name"), text_at(process, "device"),
+	       column_number(process, "pid"), text_at(process, "name"), text_at(process, "device"),
 	       json_is_true(json_object_get(process, "stopped")) ? ", stopped" : "",
-	       text_at(process, "userspace_version"), number_at(process, "features"));
+	       text_at(process, "userspace_version"), column_number(process, "features"));
 	for (size_t i = 0; i < ARRAY_SIZE(process_listings); i++)
 		print_listing(&process_listings[i], process, all);
 	json_array_foreach(json_object_get(process, "qps"), index, qp)
 		if (text_at(qp, "last_refusal"))
 			printf("  The latest request that QP %#llx turned down %s\n",
-			       number_at(qp, "number"), text_at(qp, "last_refusal"));
+			       column_number(qp, "number"), text_at(qp, "last_refusal"));
 }
 
 /* Whatever else a family of the service reports: "subnet: cache_hits 3, sa_queries 1". */
@@ -149,7 +150,7 @@ static void print_status(json_t *status, bool all)
 	printf("anyverbs %s", text_at(status, "userspace_version"));
 	if (text_at(status, "service.version"))
 		printf("; the service is process %lld, version %s\n",
-		       number_at(status, "service.pid"), text_at(status, "service.version"));
+		       column_number(status, "service.pid"), text_at(status, "service.version"));
 	else
 		puts("; the service is not running");
 	if (!json_array_size(processes))

@@ -272,9 +272,6 @@ int control_open(struct control *control, const struct control_options *options)
 		error = become_member(control);
 	if (error)
 		control_close(control);
-	/* The program would only say that it cannot open the device. */
-	if (error == EPROTONOSUPPORT && settings()->verbosity == VERBOSITY_NORMAL)
-		dprintf(STDERR_FILENO, "anyverbs: %s\n", explain_last_refusal());
 	return error;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "control/message.h"
+#include "util/fault_rule.h"
 
 enum {
 	/* No body. The reply brings a file that holds what the service knows, as a JSON object. */
@@ -13,6 +14,10 @@ enum {
 	STATUS_NEXT_PROCESS,
 	/* No body. The reply is a qp_counters: the totals of all programs on the asker's device. */
 	STATUS_COUNTERS,
+	/* No body. It brings the file of the program's --capture. */
+	STATUS_CAPTURE,
+	/* A status_faults, which the service passes on to that program as a notice. */
+	STATUS_FAULTS,
 };
 
 struct status_process {
@@ -21,4 +26,10 @@ struct status_process {
 	uint32_t device;                     /* enum device_kind */
 	char package[CONTROL_PACKAGE_BYTES]; /* these two are from its greeting */
 	uint64_t features;
+};
+
+struct status_faults {
+	int32_t pid;
+	uint32_t clears; /* the earlier rules first */
+	char rules[MAX_FAULT_RULES * FAULT_TEXT_SIZE];
 };

@@ -73,7 +73,8 @@ struct object {
 	struct list link;
 	uint32_t handle; /* unique in the process */
 	enum object_kind kind;
-	uint32_t users; /* objects that need this one */
+	uint32_t users;   /* objects that need this one */
+	bool is_librarys; /* librdmacm keeps it to the end, so it is no leak */
 	uint32_t events_queued;
 	_Atomic int events_unacknowledged;
 };

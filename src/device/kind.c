@@ -121,6 +121,18 @@ static void make_ib(struct model *model)
 	memcpy(model->pkeys, pkeys, sizeof(pkeys));
 }
 
+static void follow_profile(struct model *model, const struct profile *profile)
+{
+	struct profile_limits limits = { model->attr, model->port, model->max_inline };
+
+	profile_apply(profile, &limits);
+	model->attr = limits.device;
+	model->port = limits.port;
+	model->max_inline = limits.max_inline;
+	if (!(model->attr.orig_attr.device_cap_flags & IBV_DEVICE_XRC))
+		model->qp_types &= ~(QP_TYPE_BIT(IBV_QPT_XRC_SEND) | QP_TYPE_BIT(IBV_QPT_XRC_RECV));
+}
+
 void model_init(struct model *model, enum device_kind kind)
 {
 	static void (*const make[])(struct model *) = {
@@ -131,6 +143,8 @@ void model_init(struct model *model, enum device_kind kind)
 
 	*model = common;
 	make[kind](model);
+	if (settings()->profile.is_loaded)
+		follow_profile(model, &settings()->profile);
 	model->attr.orig_attr.page_size_cap = -(uint64_t)getpagesize();
 	model->attr.orig_attr.max_pkeys = model->port.pkey_tbl_len;
 }

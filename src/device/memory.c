@@ -20,6 +20,12 @@ int memory_populate(uint64_t address, uint64_t length, bool writable)
 static bool page_fault(struct device *device, const struct key_entry *entry, uint64_t address,
 		       const char *need)
 {
+	if (entry->backing == BACKING_GUARDED)
+		return device_fault(
+			device,
+			"reaches memory at or after %#" PRIx64
+			" that was unmapped or protected while key %#x still registered it",
+			address, entry->key);
 	return device_fault(device,
 			    "reaches a page at or after %#" PRIx64
 			    " that is not mapped for %s, through the on-demand key %#x",

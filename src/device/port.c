@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 
 #include "util/explain.h"
+#include "util/faults.h"
 #include "util/local.h"
 
 /* What a packet's headers may take of an interface's MTU, as the kernel reckons it. */
@@ -25,6 +26,17 @@ int port_check_number(uint32_t number)
 		return refuse(EINVAL, "port_num is %u, but the device's only port is %d", number,
 			      PORT_NUMBER);
 	return 0;
+}
+
+struct ibv_port_attr port_report(const struct port *port)
+{
+	struct ibv_port_attr attr = port->attr;
+
+	if (faults_condition & FAULTS_PORT_DOWN) {
+		attr.state = IBV_PORT_DOWN;
+		attr.phys_state = PHYSICAL_DISABLED;
+	}
+	return attr;
 }
 
 int port_find_gid(const struct port *port, const union ibv_gid *gid)

@@ -39,6 +39,9 @@ bool port_refresh(struct port *port);
 
 /* Returns 0, or a refusal if there is no port with this number. */
 int port_check_number(uint32_t number);
+/* Its attributes as the program is to see them: a fault rule may have it down. */
+struct ibv_port_attr port_report(const struct port *port);
+
 /* Returns the slot that holds `gid`, or -1. */
 int port_find_gid(const struct port *port, const union ibv_gid *gid);
 

@@ -196,11 +196,15 @@ static uint32_t handle_of(const void *object)
 
 void qp_set_number(struct qp *qp, uint32_t number, struct qp_record *record)
 {
+	/* Fault rules go by this, and they outlive the device. */
+	static uint32_t serial;
+
 	qp->number = qp->ibv.qp_num = number;
 	qp->record = record;
 	*record = (struct qp_record){ .number = number,
 				      .domain = qp->domain,
 				      .type = qp->type,
+				      .serial = ++serial,
 				      .max_sends = qp->cap.max_send_wr,
 				      .max_receives = qp->cap.max_recv_wr,
 				      .send_cq = handle_of(qp->send_cq),

@@ -14,7 +14,15 @@ struct request {
 	union {
 		struct {
 			uint64_t address;
-			uint64_t swap_add, compare;
+			union {
+				struct {
+					uint64_t swap_add, compare;
+				};
+				struct {
+					uint64_t fingerprint,
+						heard; /* of a SEND or WRITE: see --strict */
+				};
+			};
 			uint32_t rkey;
 			uint32_t immediate; /* or the key to invalidate */
 		};
@@ -30,6 +38,7 @@ struct request {
 	uint8_t opcode;   /* enum ibv_wr_opcode */
 	uint8_t flags;    /* enum ibv_send_flags */
 	uint8_t sge_count;
+	uint8_t forced_status; /* unless 0, a fault rule has it fail so */
 	struct ibv_sge sges[]; /* or the inline data */
 };
 

@@ -191,6 +191,10 @@ int srq_modify(struct srq *srq, struct ibv_srq_attr *attr, int mask)
 		return error;
 	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
 		return refuse(EINVAL, "srq_attr_mask %#x has unknown bits", mask);
+	if (mask & IBV_SRQ_MAX_WR &&
+	    !(srq->object.device->model.attr.orig_attr.device_cap_flags & IBV_DEVICE_SRQ_RESIZE))
+		return refuse(EINVAL,
+			      "IBV_SRQ_MAX_WR needs IBV_DEVICE_SRQ_RESIZE, which the device lacks");
 	if (limit > capacity)
 		return refuse(EINVAL, "srq_limit is %u, but the SRQ holds only %u receives", limit,
 			      capacity);

@@ -85,6 +85,13 @@ int region_prepare(const struct model *model, const struct extent *extent)
 	return 0;
 }
 
+static enum key_backing backing_of(const struct extent *extent)
+{
+	if (extent->access & IBV_ACCESS_ON_DEMAND)
+		return BACKING_ON_DEMAND;
+	return settings()->strict ? BACKING_GUARDED : BACKING_PLAIN;
+}
+
 /* Points the region at `extent`, and returns the entry that describes it. */
 static struct key_entry describe(struct region *region, struct pd *pd, const struct extent *extent)
 {
@@ -99,8 +106,7 @@ static struct key_entry describe(struct region *region, struct pd *pd, const str
 		.domain = pd->domain,
 		.rights = (extent->access & RIGHTS) | ACCESS_LOCAL_READ,
 		.kind = KEY_REGION,
-		.backing =
-			extent->access & IBV_ACCESS_ON_DEMAND ? BACKING_ON_DEMAND : BACKING_PLAIN,
+		.backing = backing_of(extent),
 		.iova = extent->access & IBV_ACCESS_ZERO_BASED ? 0 : extent->iova,
 		.length = extent->length,
 		.host = extent->host,

@@ -60,6 +60,7 @@ static inline int request_begin(struct qp *qp, uint32_t index, unsigned opcode, 
 			 (qp->sends.signals_all ? IBV_SEND_SIGNALED : 0);
 	request->length = 0;
 	request->sge_count = 0;
+	request->forced_status = 0;
 	return 0;
 }
 

@@ -24,6 +24,12 @@ struct ibv_mw *window_create(struct pd *pd, enum ibv_mw_type type)
 		return refuse_null(EINVAL, "type is %d, but must be IBV_MW_TYPE_1 or IBV_MW_TYPE_2",
 				   type);
 
+	const struct model *model = &pd->object.device->model;
+
+	if (type == IBV_MW_TYPE_2 &&
+	    !(model->attr.orig_attr.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B))
+		return refuse_null(EOPNOTSUPP, "%s has no memory windows of type 2", model->name);
+
 	struct window *window = object_create(pd->object.context, OBJECT_WINDOW, sizeof(*window));
 
 	if (!window)

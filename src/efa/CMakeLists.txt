@@ -1,2 +1,2 @@
-add_part(efa_verbs util anyverbs-ibverbs)
+add_part(efa_verbs anyverbs-ibverbs util)
 add_abi_library(libefa SONAME libefa.so.1 MAP efa.map PART efa_verbs)

@@ -41,7 +41,7 @@ static bool check_and_write(struct endpoint *endpoint, struct outlet *outlet,
 				 .length = request->length };
 
 	/* /proc/PID/mem ignores page protections, which on-demand memory must obey. */
-	return peer_accepts(endpoint, peer, outlet->board->lid) &&
+	return !outlet->board->is_tapped && peer_accepts(endpoint, peer, outlet->board->lid) &&
 	       key_copy_from_board(outlet->board, request->rkey, &entry) &&
 	       key_permits(&entry, &access) && entry.backing == BACKING_PLAIN &&
 	       outlet_write_directly(outlet, key_host_address(&entry, request->address), data,

@@ -42,6 +42,7 @@ static void after_fork_in_child(void)
 		leases_drop(&running->leases);
 		rings_drop(&running->rings);
 		network_drop(running);
+		debugging_drop(running);
 		subnet_member_forget(&running->subnet);
 		control_forget(&running->service);
 		close_own_descriptors(running);
@@ -59,7 +60,9 @@ static __attribute__((destructor)) void flush_at_exit(void)
 
 	if (pthread_mutex_trylock(&life_lock))
 		return;
-	if (running && running->network.is_open && lock_wait(&running->lock, limit)) {
+	if (running && (running->network.is_open || running->debugging.tap) &&
+	    lock_wait(&running->lock, limit)) {
+		debugging_see_exit(running);
 		engine_hurry(running);
 		engine_unlock(running);
 	}
@@ -84,6 +87,7 @@ static void release(struct engine *engine)
 		rings_finish(&engine->rings);
 	}
 	hops_forget(&engine->hops);
+	debugging_finish(engine);
 	transport_finish(&engine->transport);
 	device_finish(&engine->device);
 	if (engine->device.board)
@@ -131,6 +135,8 @@ static int set_up(struct engine *engine)
 		error = engine_join_subnet(engine);
 	if (!error)
 		error = network_open(engine);
+	if (!error)
+		error = debugging_start(engine);
 	return error ? error : engine_start_thread(engine);
 }
 
@@ -205,6 +211,7 @@ void engine_detach(struct context *context)
 	}
 	pthread_mutex_lock(&life_lock);
 	engine_lock(running);
+	debugging_see_closing(running, context);
 	engine_destroy_all(context);
 	context_detach(context);
 	unlock_or_stop();

@@ -8,6 +8,7 @@
 #include <pthread.h>
 
 #include "control/control.h"
+#include "engine/debugging.h"
 #include "engine/hops.h"
 #include "engine/multicast.h"
 #include "engine/network.h"
@@ -60,6 +61,7 @@ struct engine {
 	struct multicast multicast;
 	struct control service; /* each module that needs it adds a control_user */
 	struct network network;
+	struct debugging debugging;
 	struct subnet_member subnet;
 
 	int epoll;

@@ -108,6 +108,8 @@ int engine_destroy(struct object *object)
 		return refuse(EBUSY, "the %s is still used by %u %s: release those first",
 			      object_kind_name(object->kind), object->users,
 			      endings[object->kind].users);
+	if (object->kind == OBJECT_REGION && engine_of(object)->debugging.is_strict)
+		strict_see_deregistration(container_of(object, struct region, object));
 	finish(object);
 	return 0;
 }

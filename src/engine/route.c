@@ -31,10 +31,9 @@ static struct path *find_other_host(struct engine *engine, const struct route *r
 	return path ? path : explain_missing(&engine->device, dest_qp);
 }
 
-struct path *engine_find_path(struct transport *transport, const struct route *route,
-			      uint32_t dest_qp)
+static inline struct path *choose_link(struct engine *engine, const struct route *route,
+				       uint32_t dest_qp)
 {
-	struct engine *engine = container_of(transport, struct engine, transport);
 	struct device *device = &engine->device;
 
 	if (unlikely(dest_qp == MULTICAST_QP) && gid_is_multicast(&route->dgid))
@@ -45,4 +44,15 @@ struct path *engine_find_path(struct transport *transport, const struct route *r
 	struct path *path = rings_find_path(&engine->rings, dest_qp);
 
 	return likely(path) ? path : explain_missing(device, dest_qp);
+}
+
+struct path *engine_find_path(struct transport *transport, const struct route *route,
+			      uint32_t dest_qp)
+{
+	struct engine *engine = container_of(transport, struct engine, transport);
+	struct path *path = choose_link(engine, route, dest_qp);
+
+	if (unlikely(engine->debugging.tap) && path && !tap_path(engine->debugging.tap, path))
+		return explain_missing(&engine->device, dest_qp);
+	return path;
 }

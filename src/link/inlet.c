@@ -41,6 +41,7 @@ static inline enum progress deliver(struct rings *rings, struct inlet *inlet,
 
 	if (unlikely(dlid != rings->board->lid && dlid < FIRST_MULTICAST_LID))
 		return drop_for_wrong_lid(rings->board, burst->dest_qp, dlid);
+	rings->reading = inlet->end.ring;
 	return rings->sink->arrive(rings->sink, burst, payload, origin) ? TOOK : TOOK_ENOUGH;
 }
 

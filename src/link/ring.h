@@ -74,6 +74,7 @@ struct ring {
 	/* Written by the producer. */
 	alignas(RING_APART) _Atomic uint32_t producer_sleep; /* it waits for room */
 	alignas(RING_APART) _Atomic uint32_t writes_directly;
+	uint64_t captured_to; /* the identity of the capture that has all its bursts, or 0 */
 	alignas(RING_APART) _Atomic uint32_t produced; /* slots */
 	alignas(RING_APART) struct parking parking;
 	alignas(4096) struct slot slots[RING_SLOTS];

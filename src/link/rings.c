@@ -149,6 +149,8 @@ static struct outlet *outlet_create(struct rings *rings, int socket, pid_t pid)
 	list_init(&outlet->blocked);
 	list_append(&rings->outlets, &outlet->end.link);
 	outlet->end.ring = local_memory_create("anyverbs-ring", sizeof(struct ring), true, &memory);
+	if (outlet->end.ring)
+		outlet->end.ring->captured_to = rings->captured_to;
 
 	bool failed = !outlet->end.ring || local_send(socket, "", 1, &memory, 1) ||
 		      watch_start(rings->epoll, &outlet->end.socket);

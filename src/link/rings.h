@@ -77,6 +77,9 @@ struct rings {
 	/* Set when there may be work of which no peer will tell. The engine's thread clears it. */
 	bool needs_look;
 
+	const struct ring *reading; /* the source of the burst that the sink is being given */
+	uint64_t captured_to;       /* for each new ring */
+
 	int epoll;
 	struct board *board;
 	int board_descriptor;

@@ -5,6 +5,7 @@
 #include "rdmacm/notice.h"
 #include "util/local.h"
 #include "util/thread.h"
+#include "verbs/private.h"
 
 struct session session = { .epoll = -1,
 			   .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -67,6 +68,7 @@ static int open_device(void)
 	if (!session.pd || ibv_query_device(session.context, &session.device) ||
 	    ibv_query_port(session.context, SESSION_PORT, &port))
 		return refuse(errno, "cannot open the device: %s", strerror(errno));
+	anyverbs_keep_pd(session.pd);
 	session.is_ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET;
 	session.lid = port.lid;
 	session.gid_count = port.gid_tbl_len;

@@ -108,7 +108,14 @@ EXPORT int rsetsockopt(int socket, int level, int optname, const void *optval, s
 {
 	struct rsocket *found = socket_enter(socket, __func__);
 
-	return found ? socket_leave(found, set_option(found, level, optname, optval, optlen)) : -1;
+	if (!found)
+		return -1;
+
+	/* Programs set options on the chance that they apply, which a bracket keeps quiet. */
+	int error = call_begin(__func__);
+
+	return socket_leave(
+		found, error ? error : call_end(set_option(found, level, optname, optval, optlen)));
 }
 
 static int give(void *to, socklen_t *room, const void *value, size_t length)

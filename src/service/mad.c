@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "service/capture.h"
 #include "service/core.h"
 #include "service/network.h"
 #include "util/settings.h"
@@ -17,6 +18,21 @@ struct arrival {
 
 static struct list arrivals = LIST_EMPTY_AT(arrivals);
 static size_t queued;
+
+struct burst mad_burst(void)
+{
+	static uint32_t psn;
+
+	return (struct burst){ .operation = BURST_SEND,
+			       .flags = BURST_FIRST | BURST_LAST,
+			       .service = SERVICE_UD,
+			       .pkey = 0xffff,
+			       .length = CM_MAD_BYTES,
+			       .dest_qp = GSI_QP,
+			       .psn = psn++ & PSN_MASK,
+			       .source_qp = GSI_QP,
+			       .qkey = GSI_QKEY };
+}
 
 static void deliver(struct alarm *alarm)
 {
@@ -54,6 +70,7 @@ void mad_receive_from_network(const struct route *origin, const uint8_t mad[CM_M
 {
 	struct cm_peer outbound = { .route = *origin, .device = DEVICE_ROCE };
 
+	captures_record_mad(DEVICE_ROCE, origin, mad);
 	/* What is left of the request's hop limit may not be enough for the way back. */
 	outbound.route.hop_limit = UINT8_MAX;
 	if (queued < MAX_QUEUED_FROM_NETWORK)
@@ -62,6 +79,7 @@ void mad_receive_from_network(const struct route *origin, const uint8_t mad[CM_M
 
 void mad_send(const struct cm_peer *peer, const uint8_t mad[CM_MAD_BYTES])
 {
+	captures_record_mad(peer->device, &peer->route, mad);
 	if (peer->is_local)
 		enqueue(peer, mad);
 	else

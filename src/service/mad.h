@@ -5,7 +5,14 @@
 #pragma once
 
 #include "control/cm.h"
+#include "wire/burst.h"
 #include "wire/cm.h"
+
+#define GSI_QP 1
+#define GSI_QKEY 0x80010000u
+
+/* The header of the next packet that carries a MAD. */
+struct burst mad_burst(void);
 
 /* For the network link: `origin` is the packet's addressing, with the sender as its source. */
 void mad_receive_from_network(const struct route *origin, const uint8_t mad[CM_MAD_BYTES]);

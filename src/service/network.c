@@ -17,10 +17,6 @@
 #define REOPEN_PAUSE (20 * MILLISECOND)
 #define MAD_SOCKET_BUFFER (4u << 20)
 
-#define GSI_QP 1
-#define GSI_QKEY 0x80010000u
-#define MAD_BYTES 256
-
 struct member {
 	uint32_t seat; /* 0 while it waits for the port */
 };
@@ -39,7 +35,7 @@ static bool arrive(UNUSED struct sink *sink, const struct burst *burst, const vo
 		   const struct route *origin)
 {
 	if (burst->service == SERVICE_UD && burst->dest_qp == GSI_QP && burst->qkey == GSI_QKEY &&
-	    burst->length == MAD_BYTES)
+	    burst->length == CM_MAD_BYTES)
 		mad_receive_from_network(origin, payload);
 	return true;
 }
@@ -61,19 +57,8 @@ unsigned network_interface(void)
 
 void network_send_mad(const struct route *route, const void *mad)
 {
-	static uint32_t psn;
 	struct path *path = group.seat_count ? udp_link_path(&udp, route, GSI_QP) : NULL;
-	struct burst burst = {
-		.operation = BURST_SEND,
-		.flags = BURST_FIRST | BURST_LAST,
-		.service = SERVICE_UD,
-		.pkey = 0xffff,
-		.length = MAD_BYTES,
-		.dest_qp = GSI_QP,
-		.psn = psn++ & PSN_MASK,
-		.source_qp = GSI_QP,
-		.qkey = GSI_QKEY,
-	};
+	struct burst burst = mad_burst();
 
 	if (path && path->ops->send(path, route, &burst, mad))
 		udp_link_flush(&udp);

@@ -9,7 +9,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "service/service.h"
+#include "service/capture.h"
+#include "service/witness.h"
 #include "util/board.h"
 #include "util/local.h"
 #include "util/settings.h"
@@ -91,8 +92,22 @@ static void handle_counters(struct request *request)
 	request_reply(request, &sum, sizeof(sum), -1);
 }
 
+static void handle_faults(struct request *request)
+{
+	const struct status_faults *change = request->body;
+
+	list_for_each(struct client, client, &service_clients, link) {
+		if (has_board(client) && client_pid(client) == change->pid) {
+			client_notify(client, STATUS_FAULTS, change, sizeof(*change), -1);
+			return;
+		}
+	}
+	request_refuse(request, ESRCH, "process %d does not have the device open", change->pid);
+}
+
 static void client_gone(struct client *client)
 {
+	captures_release(client);
 	if (has_board(client))
 		add_totals(&departed[client->greeting.device], client);
 }
@@ -103,7 +118,10 @@ const struct family status_family = {
 			{ STATUS_DESCRIBE, 0, handle_describe },
 			{ STATUS_NEXT_PROCESS, sizeof(struct status_process), handle_next_process },
 			{ STATUS_COUNTERS, 0, handle_counters },
+			{ STATUS_CAPTURE, 0, captures_add },
+			{ STATUS_FAULTS, sizeof(struct status_faults), handle_faults },
 			{ 0 },
 		},
+	.start = witness_start,
 	.client_gone = client_gone,
 };

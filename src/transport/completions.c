@@ -90,8 +90,10 @@ static inline void count_send(struct qp_counters *counters, const struct request
 void complete_send(struct endpoint *endpoint, enum ibv_wc_status status)
 {
 	struct qp *qp = &endpoint->qp;
-	const struct request *request = request_at(qp, qp->sends.head++);
+	struct request *request = request_at(qp, qp->sends.head++);
 
+	if (unlikely(endpoint->transport->completing) && status == IBV_WC_SUCCESS)
+		endpoint->transport->completing(endpoint, request);
 	qp->record->sends = qp->sends.tail - qp->sends.head;
 	count_send(counters_of(endpoint), request, status);
 	if (unlikely(qp->tallies))

@@ -1,4 +1,4 @@
-/* The UD responder. Whatever it cannot take, it drops in silence. */
+/* The UD responder. Whatever it cannot take, it drops, and the sender is not told. */
 #include "transport/internal.h"
 #include "wire/grh.h"
 
@@ -9,15 +9,21 @@ enum {
 
 static bool is_deliverable(struct endpoint *endpoint, const struct burst *burst)
 {
-	struct port *port = &device_of(endpoint)->port;
+	struct device *device = device_of(endpoint);
 
 	if (unlikely(burst->qkey != endpoint->qp.attr.qkey)) {
-		port->attr.qkey_viol_cntr++;
-		return false;
+		device->port.attr.qkey_viol_cntr++;
+		return device_fault(device, "has remote_qkey %#x, but the QP's qkey is %#x",
+				    burst->qkey, endpoint->qp.attr.qkey);
 	}
-	return burst->operation == BURST_SEND &&
-	       (burst->flags & (WHOLE | BURST_INVALIDATE)) == WHOLE &&
-	       burst->length <= port->max_datagram && receive_queue_count(endpoint->qp.receives);
+	if (unlikely(burst->operation != BURST_SEND ||
+		     (burst->flags & (WHOLE | BURST_INVALIDATE)) != WHOLE))
+		return device_fault(device, "is not a SEND of one packet");
+	if (unlikely(burst->length > device->port.max_datagram))
+		return device_fault(device, "has %u bytes, but the port's largest datagram is %u",
+				    burst->length, device->port.max_datagram);
+	return likely(receive_queue_count(endpoint->qp.receives)) ||
+	       device_fault(device, "found no receive posted");
 }
 
 /* From BTH to ICRC. */
@@ -53,7 +59,11 @@ void datagram_receive(struct endpoint *endpoint, const struct burst *burst, cons
 	struct inbox inbox;
 
 	if (unlikely(!is_deliverable(endpoint, burst) || !inbox_find(endpoint, 0, &inbox))) {
-		counters_of(endpoint)->dropped++;
+		/* A member of a group that only sends hears itself, and has no receives. */
+		if (gid_is_multicast(&origin->dgid))
+			counters_of(endpoint)->dropped++;
+		else
+			responder_drop(endpoint);
 		return;
 	}
 

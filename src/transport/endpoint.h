@@ -39,6 +39,8 @@ struct requester {
 	uint8_t retries, rnr_retries, probes;
 	uint64_t silence;
 
+	uint64_t rnr_psn, rnr_waited; /* where the latest RNR was, and for how long in all */
+
 	struct list turn; /* on path->waiting */
 	struct alarm alarm;
 };

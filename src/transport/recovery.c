@@ -18,6 +18,8 @@ enum {
 };
 
 #define SLOW_PEER_CHECK (10 * MILLISECOND)
+#define LONG_RNR_WAIT (2 * SECOND)
+#define SHORTEST_REAL_WAIT (50 * MICROSECOND) /* that a timer and a round trip come to */
 #define DATAGRAM_PATIENCE (250 * MILLISECOND)
 
 static uint64_t timeout_of(const struct qp *qp)
@@ -121,6 +123,23 @@ void recovery_blame_rnr(struct endpoint *endpoint)
 			     endpoint->qp.attr.rnr_retry);
 }
 
+/* With rnr_retry 7 nothing ever fails, and the program just hangs. */
+static void explain_long_wait(struct endpoint *endpoint, uint64_t delay)
+{
+	struct requester *requester = &endpoint->requester;
+	uint64_t before = requester->rnr_psn == requester->acked ? requester->rnr_waited : 0;
+
+	requester->rnr_psn = requester->acked;
+	requester->rnr_waited = before + max_u64(delay, SHORTEST_REAL_WAIT);
+	if (before >= LONG_RNR_WAIT || requester->rnr_waited < LONG_RNR_WAIT)
+		return;
+	device_record_reason(device_of(endpoint),
+			     "has waited for seconds, and goes on waiting: the peer has posted no "
+			     "receive to QP %#x",
+			     endpoint->qp.attr.dest_qp_num);
+	requester_explain(&endpoint->qp, request_at(&endpoint->qp, endpoint->qp.sends.head));
+}
+
 void recovery_on_rnr(struct endpoint *endpoint, unsigned timer_code)
 {
 	struct requester *requester = &endpoint->requester;
@@ -137,6 +156,7 @@ void recovery_on_rnr(struct endpoint *endpoint, unsigned timer_code)
 		return;
 	}
 	counters_of(endpoint)->rnr_waits++;
+	explain_long_wait(endpoint, rnr_delay(timer_code));
 	/* The peer is there, so what it ignored earlier no longer counts. */
 	requester->retries = requester->probes = 0;
 	requester->silence = 0;

@@ -103,6 +103,12 @@ static COLD enum step fail_in_turn(struct endpoint *endpoint, enum ibv_wc_status
 	return STEP_IDLE;
 }
 
+static COLD enum step fail_by_rule(struct endpoint *endpoint, const struct request *request)
+{
+	device_record_reason(device_of(endpoint), "fails as a \"status=\" fault asks");
+	return fail_in_turn(endpoint, request->forced_status);
+}
+
 void endpoint_complete_directly(struct endpoint *endpoint)
 {
 	endpoint->requester.next = ++endpoint->requester.fresh;
@@ -176,6 +182,10 @@ static bool length_is_valid(struct endpoint *endpoint, const struct request *req
 	if (unlikely(request->length > limit))
 		return device_fault(device, "is longer than the port's largest %s of %u bytes",
 				    is_datagram ? "datagram" : "message", limit);
+	if (unlikely(traits & OPCODE_READS && request->sge_count > 1 &&
+		     request->sge_count > device->model.attr.orig_attr.max_sge_rd))
+		return device_fault(device, "has %u SGEs, but the device's max_sge_rd is %d",
+				    request->sge_count, device->model.attr.orig_attr.max_sge_rd);
 	if (unlikely(traits & OPCODE_ATOMIC && request->length != sizeof(uint64_t)))
 		return device_fault(device, "needs a buffer of exactly 8 bytes");
 	return true;
@@ -195,11 +205,16 @@ static bool keys_are_valid(struct endpoint *endpoint, const struct request *requ
 
 static void choose_path(struct endpoint *endpoint, const struct request *request)
 {
+	bool is_found = true;
+
 	if (qp_is_datagram(&endpoint->qp))
-		endpoint_find_path(endpoint, request_route(&endpoint->qp, request),
-				   request->dest_qp);
+		is_found = endpoint_find_path(endpoint, request_route(&endpoint->qp, request),
+					      request->dest_qp);
 	else if (unlikely(endpoint_is_cut_off(endpoint)) && endpoint->service == SERVICE_UC)
-		endpoint_reconnect(endpoint);
+		is_found = endpoint_reconnect(endpoint);
+	/* It will complete as a success. A peer may leave, but the first ought to be there. */
+	if (unlikely(!is_found) && !counters_of(endpoint)->sent_messages)
+		requester_explain(&endpoint->qp, request);
 }
 
 /*
@@ -387,6 +402,8 @@ enum step requester_step(struct endpoint *endpoint)
 	if (requester->next == requester->fresh) {
 		if (unlikely(must_wait(endpoint, request)))
 			return STEP_IDLE;
+		if (unlikely(request->forced_status))
+			return fail_by_rule(endpoint, request);
 		if (unlikely(traits & OPCODE_LOCAL))
 			return run_locally(endpoint, request);
 		if (unlikely(!length_is_valid(endpoint, request, traits)))

@@ -31,7 +31,13 @@ struct arrival {
 
 void responder_drop(struct endpoint *endpoint)
 {
-	counters_of(endpoint)->dropped++;
+	struct qp_counters *counters = counters_of(endpoint);
+
+	/* No completion will tell of this. Loss is normal, but not before anything has worked. */
+	if (!counters->dropped++ && !counters->received_messages &&
+	    !service_is_reliable(endpoint->service))
+		explain("QP %#x drops the first message to reach it, which %s", endpoint->qp.number,
+			device_of(endpoint)->reason);
 	/* What follows a fatal request must not hide why that one failed. */
 	if (!endpoint->responder.is_failing)
 		device_leave_note(device_of(endpoint), endpoint->qp.number);
@@ -379,9 +385,14 @@ static COLD void refuse_arrival(const struct arrival *arrival, enum outcome outc
 	if (!service_is_reliable(endpoint->service)) {
 		/* UC drops the rest of the message, and tells nobody. */
 		responder->message = NO_MESSAGE;
-		counters_of(endpoint)->dropped++;
-		if (status)
+		if (outcome == NOT_READY)
+			device_record_reason(device_of(endpoint), "found no receive posted");
+		if (status) {
+			counters_of(endpoint)->dropped++;
 			endpoint_fail(endpoint);
+		} else {
+			responder_drop(endpoint);
+		}
 	} else if (outcome == NOT_READY) {
 		responder->has_naked = true;
 		answers_owe_ack(endpoint, SYNDROME_RNR | endpoint->qp.attr.min_rnr_timer);

@@ -181,7 +181,9 @@ void srd_fail(struct endpoint *endpoint, enum ibv_wc_status status)
 		recovery_blame_rnr(endpoint);
 		status = IBV_WC_RNR_RETRY_EXC_ERR;
 	}
-	requester_explain(qp, request);
+	/* The QP goes on, and programs such as libfabric use this failure as their flow control. */
+	if (status != IBV_WC_RNR_RETRY_EXC_ERR || settings()->verbosity == VERBOSITY_VERBOSE)
+		requester_explain(qp, request);
 	report_send(endpoint, request, status == IBV_WC_REM_OP_ERR ? IBV_WC_BAD_RESP_ERR : status);
 	if (qp->sends.head == requester->fresh) {
 		/* It never had PSNs. */

@@ -20,6 +20,8 @@ struct transport {
 	/* Returns the path to a QP, or NULL with device->reason set. */
 	struct path *(*find_path)(struct transport *transport, const struct route *route,
 				  uint32_t dest_qp);
+	/* Unless NULL, it sees each request that is about to succeed. */
+	void (*completing)(struct endpoint *endpoint, struct request *request);
 
 	/* While `goal` is set, arrivals pause once that CQ holds `goal_count` completions. */
 	const struct cq *goal;

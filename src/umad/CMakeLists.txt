@@ -1,4 +1,4 @@
-add_part(umad control util anyverbs-ibverbs)
+add_part(umad anyverbs-ibverbs control util)
 add_abi_library(anyverbs-ibumad SONAME libibumad.so.3 MAP umad.map PART umad)
 
 include(CheckTypeSize)

@@ -9,6 +9,7 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 
+#include "util/faults.h"
 #include "util/packet_counters.h"
 #include "util/route.h"
 
@@ -31,6 +32,7 @@ enum key_kind {
 enum key_backing {
 	BACKING_PLAIN,     /* mapped memory, at `host` */
 	BACKING_ON_DEMAND, /* the same, but it need not be mapped */
+	BACKING_GUARDED,   /* mapped memory, which --strict expects the program to unmap */
 	BACKING_NULL,      /* reads as zeroes and discards writes */
 	BACKING_SCATTERED, /* several runs of mapped memory, which only the owner can find */
 };
@@ -86,6 +88,7 @@ struct qp_record {
 
 	/* Only for status. CQs and SRQs go by their handles. */
 	uint8_t is_remote; /* its peer is on another host */
+	uint32_t serial;   /* 1 for the first QP that the process made */
 	uint32_t max_sends, max_receives, send_cq, receive_cq, srq;
 
 	/* All that a successful request changes lies in this line, which no peer reads. */
@@ -123,6 +126,7 @@ struct board {
 	/* A peer that finds `nonce` at `address` of a process knows it to be this one. */
 	uint64_t nonce, address;
 	uint16_t lid;
+	uint8_t is_tapped; /* every burst must reach it through its rings */
 	uint32_t block_size, block_count;
 	uint32_t blocks[BOARD_BLOCKS]; /* the first QP number of each */
 
@@ -134,6 +138,8 @@ struct board {
 	struct qp_counters retired; /* the sum over the QPs that were destroyed */
 	uint32_t queue_count, free_queue;
 	struct packet_counters network;
+	struct fault_report faults;
+	_Atomic uint32_t fault_changes; /* that `anyverbs fault` has made */
 
 	struct queue_record queues[BOARD_QUEUES];
 	struct qp_record qps[BOARD_BLOCKS][BOARD_BLOCK_SIZE];

@@ -1,4 +1,7 @@
-/* Every failure says why, and says it here. All of these are thread-safe. */
+/*
+ * Every failure says why, and says it here. A refusal is printed unless the program recovers from
+ * it (util/pending.h), and anything else at once. All of these are thread-safe.
+ */
 #pragma once
 
 #include <errno.h>
@@ -6,14 +9,25 @@
 #include "util/compiler.h"
 
 /*
+ * One record of calls must serve all our libraries, since they call each other. So libibverbs
+ * exports these, and the others name it before util when they link.
+ */
+#define SHARED(name) __asm__("anyverbs_" #name) EXPORT
+
+/*
  * Bracket a control call of a public interface, so that refusals can name it. call_begin() returns
  * 0, or an error with which the call must fail at once, without call_end(). call_end() takes the
- * call's outcome (0 or an errno value), sets errno if it failed, and returns it.
+ * call's outcome (0 or an errno value), sets errno if it failed, and returns it. With `name`
+ * NULL the call is our own, and nothing refused within it is printed.
  */
-int call_begin(const char *name);
-int call_end(int error);
+int call_begin(const char *name) SHARED(call_begin);
+int call_end(int error) SHARED(call_end);
 
-COLD PRINTF(2, 3) void explain_refusal(int error, const char *reason, ...);
+/* Posting work is too frequent to bracket. It calls these only while they have something to do. */
+int call_check_faults(const char *name);
+void explain_posted(void);
+
+COLD PRINTF(2, 3) void explain_refusal(int error, const char *reason, ...) SHARED(explain_refusal);
 
 /*
  * refuse(error, reason, ...) turns down the current call. It sets errno and yields `error`, which
@@ -32,7 +46,7 @@ COLD PRINTF(2, 3) void explain_refusal(int error, const char *reason, ...);
 #define refuse_null(error, ...) (explain_refusal(error, __VA_ARGS__), NULL)
 
 /* The reason of this thread's latest refusal, for a command to show. */
-const char *explain_last_refusal(void);
+const char *explain_last_refusal(void) SHARED(explain_last_refusal);
 
 /* Says why something failed outside any call: an error completion, a dropped message. */
-COLD PRINTF(1, 2) void explain(const char *reason, ...);
+COLD PRINTF(1, 2) void explain(const char *reason, ...) SHARED(explain);

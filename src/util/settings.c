@@ -133,6 +133,39 @@ static const char *parse_path_cache(struct settings *settings, const char *value
 	return NULL;
 }
 
+static const char *parse_quiet(struct settings *settings, const char *value)
+{
+	bool on;
+	const char *expected = parse_flag(&on, value);
+
+	if (on)
+		settings->verbosity = VERBOSITY_QUIET;
+	return expected;
+}
+
+static const char *parse_capture(struct settings *settings, const char *value)
+{
+	if (!*value || strlen(value) >= sizeof(settings->capture))
+		return "the name of a file";
+	snprintf(settings->capture, sizeof(settings->capture), "%s", value);
+	return NULL;
+}
+
+static const char *parse_fault(struct settings *settings, const char *value)
+{
+	return fault_rules_parse(&settings->faults, value);
+}
+
+static const char *parse_profile(struct settings *settings, const char *value)
+{
+	return profile_load(&settings->profile, value);
+}
+
+static const char *parse_strict(struct settings *settings, const char *value)
+{
+	return parse_flag(&settings->strict, value);
+}
+
 const struct setting setting_table[] = {
 	{ "device", "ANYVERBS_DEVICE", "KIND", "The device: roce (the default), ib or efa",
 	  parse_device },
@@ -159,7 +192,18 @@ const struct setting setting_table[] = {
 	  parse_path_sl },
 	{ "path-cache", "ANYVERBS_PATH_CACHE", "SECONDS",
 	  "How long a cached path record serves (300); 0 always asks the SA", parse_path_cache },
-	{ "verbose", "ANYVERBS_VERBOSE", NULL, "Say why each refused call was refused",
+	{ "capture", "ANYVERBS_CAPTURE", "FILE", "Append all traffic to this pcap file",
+	  parse_capture },
+	{ "fault", "ANYVERBS_FAULT", "RULE...",
+	  "Inject a fault, such as drop=0.05; see `anyverbs fault --help`", parse_fault },
+	{ "profile", "ANYVERBS_PROFILE", "CARD",
+	  "Enforce a card's limits: a name such as connectx-6, or a file of `ibv_devinfo -v` "
+	  "output",
+	  parse_profile },
+	{ "strict", "ANYVERBS_STRICT", NULL, "Report what works on a card only by luck",
+	  parse_strict },
+	{ "quiet", "ANYVERBS_QUIET", NULL, "Explain no failure", parse_quiet },
+	{ "verbose", "ANYVERBS_VERBOSE", NULL, "Print every control call and every refusal",
 	  parse_verbose },
 	{ 0 },
 };
@@ -184,6 +228,17 @@ static void choose_device(void)
 			 "--subnet, --node and --path-sl need --device ib, not %.16s", named);
 }
 
+static void follow_profile(void)
+{
+	const char *named = getenv("ANYVERBS_DEVICE");
+
+	if (current.profile.is_infiniband && (!named || !*named) && !current.network[0])
+		current.device = DEVICE_IB;
+	if (current.profile.is_loaded && current.device == DEVICE_EFA && !current.problem[0])
+		snprintf(current.problem, sizeof(current.problem),
+			 "--profile needs --device roce or ib");
+}
+
 static void read_environment(void)
 {
 	for (const struct setting *setting = setting_table; setting->option; setting++) {
@@ -195,6 +250,7 @@ static void read_environment(void)
 				 "%s is \"%.64s\", but must be %s", setting->variable, value,
 				 expected);
 	}
+	follow_profile();
 	choose_device();
 }
 

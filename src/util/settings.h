@@ -4,7 +4,8 @@
  */
 #pragma once
 
-#include "util/compiler.h"
+#include "util/fault_rule.h"
+#include "util/profile.h"
 
 enum device_kind {
 	DEVICE_ROCE,
@@ -38,13 +39,21 @@ struct settings {
 	uint16_t node;     /* the LID; 0 for the subnet's first */
 	bool path_sl;
 	uint64_t path_lifetime; /* how old a cached path may be, in nanoseconds */
-	char problem[256];      /* empty, or what is wrong with a variable */
+	char capture[4096];     /* the file; empty for none */
+	bool strict;
+	struct fault_rules faults;
+	struct profile profile;
+	char problem[400]; /* empty, or what is wrong with a variable */
 };
 
 struct setting {
 	const char *option;   /* without the dashes */
 	const char *variable; /* ANYVERBS_* */
-	const char *argument; /* its name in --help; NULL for a flag, whose variable is 1 or 0 */
+	/*
+	 * Its name in --help; NULL for a flag, whose variable is 1 or 0. If it ends in "..." the
+	 * option may be repeated, and its variable has semicolons between the values.
+	 */
+	const char *argument;
 	const char *help;
 	/* Returns NULL, or what a valid value looks like. */
 	const char *(*parse)(struct settings *settings, const char *value);

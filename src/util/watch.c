@@ -1,7 +1,9 @@
 #include "util/watch.h"
 
 #include <errno.h>
+#include <sys/timerfd.h>
 
+#include "util/clock.h"
 #include "util/local.h"
 
 int watch_start(int epoll, struct watch *watch)
@@ -41,4 +43,18 @@ bool watch_dispatch(int epoll)
 
 	watch->ready(watch, event.events);
 	return true;
+}
+
+int watch_start_timer(int epoll, struct watch *watch)
+{
+	watch->descriptor = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	return watch->descriptor < 0 ? errno : watch_start(epoll, watch);
+}
+
+void watch_set_timer(struct watch *watch, uint64_t deadline)
+{
+	struct itimerspec time = { .it_value =
+					   clock_to_timespec(deadline == NEVER ? 0 : deadline) };
+
+	timerfd_settime(watch->descriptor, TFD_TIMER_ABSTIME, &time, NULL);
 }

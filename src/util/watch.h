@@ -19,3 +19,8 @@ void watch_change(int epoll, struct watch *watch, uint32_t events);
 void watch_end(int epoll, struct watch *watch);
 /* Runs the handler of one ready descriptor, without waiting. Returns false if none is ready. */
 bool watch_dispatch(int epoll);
+
+/* Starts watching a new timer, which is not set. Returns 0 or an errno value. */
+int watch_start_timer(int epoll, struct watch *watch);
+/* The timer is ready from `deadline`, which may be NEVER, until it is set again. */
+void watch_set_timer(struct watch *watch, uint64_t deadline);

@@ -2,6 +2,7 @@
  * The ibv_wr_*() interface. A program may call any verb between start and complete, so requests are
  * built under the send queue's own lock, and only ibv_wr_complete() takes the engine's.
  */
+#include "util/pending.h"
 #include "verbs/verb.h"
 
 static struct qp *from_extended(struct ibv_qp_ex *qp)
@@ -207,6 +208,8 @@ static int wr_complete(struct ibv_qp_ex *extended)
 		return errno = error;
 	}
 	verb_end_posting(to_endpoint(&qp->ibv), qp->sends.staged);
+	if (unlikely(atomic_load_explicit(&pending_count, memory_order_relaxed)))
+		explain_posted();
 	return 0;
 }
 

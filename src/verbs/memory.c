@@ -56,7 +56,7 @@ static int prepare_unlocked(struct ibv_context *context, const struct extent *ex
 	int error = region_prepare(&engine->device.model, extent);
 
 	engine_lock(engine);
-	return error;
+	return error ? error : debugging_check_locked_memory(engine, extent);
 }
 
 EXPORT struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,

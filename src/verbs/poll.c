@@ -24,6 +24,9 @@ static inline int take(struct cq *cq, uint32_t wanted, struct ibv_wc *wc)
 	 * libfabric, on seeing the disconnection first, reports the finished send as flushed.
 	 */
 	for (bool again = false; engine_begin_poll(engine, cq, wanted); again = true) {
+		if (unlikely(engine->debugging.is_strict))
+			strict_see_poll(cq, wanted);
+
 		uint32_t count = cq_take(cq, wanted, wc, NULL);
 
 		if (likely(!engine_end_poll(engine)) || count || again)
@@ -70,6 +73,8 @@ static bool refill(struct cq *cq, uint32_t wanted)
 
 	if (!engine_begin_poll(engine, cq, wanted))
 		return false;
+	if (unlikely(engine->debugging.is_strict))
+		strict_see_poll(cq, CQ_BATCH);
 	batch->next = 0;
 	batch->count = cq_take(cq, CQ_BATCH, batch->entries, batch->extras);
 	atomic_store_explicit(&batch->stale, 0, memory_order_relaxed);

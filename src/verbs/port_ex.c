@@ -32,13 +32,14 @@ static int query_cache(const struct context *context, uint8_t port, struct ibv_p
 
 static int query_port(const struct port *port, uint8_t number, struct ibv_port_attr_ex *attr)
 {
+	struct ibv_port_attr seen = port_report(port);
 	int error = port_check_number(number);
 
 	if (!error && attr->comp_mask & ~IBV_QUERY_PORT_EX_ALL)
 		return refuse(EINVAL, "comp_mask has the unknown bits %#x",
 			      attr->comp_mask & ~IBV_QUERY_PORT_EX_ALL);
 	if (!error)
-		verbs_ext_pick_port_fields(attr, &port->attr, port->max_datagram);
+		verbs_ext_pick_port_fields(attr, &seen, port->max_datagram);
 	return error;
 }
 

@@ -1,4 +1,5 @@
 /* Posting work requests in their classic form. */
+#include "util/pending.h"
 #include "verbs/verb.h"
 
 static inline int fill(struct qp *qp, uint32_t index, const struct ibv_send_wr *wr,
@@ -61,8 +62,29 @@ static inline int post_chain(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct 
 	return errno = error;
 }
 
+/* A fault rule may fail a post, and a pending explanation waits to see one succeed. */
+static inline bool posts_are_watched(void)
+{
+	return atomic_load_explicit(&pending_count, memory_order_relaxed) |
+	       (atomic_load_explicit(&faults_kinds, memory_order_relaxed) & FAULT_BIT(FAULT_CALL));
+}
+
+static COLD int post_send_watched(struct ibv_qp *qp, struct ibv_send_wr *wr,
+				  struct ibv_send_wr **bad)
+{
+	int error = call_check_faults("ibv_post_send");
+
+	if (error)
+		*bad = wr;
+	else if (!(error = post_chain(qp, wr, bad, IBV_MW_TYPE_2)))
+		explain_posted();
+	return error;
+}
+
 static FLAT int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
+	if (unlikely(posts_are_watched()))
+		return post_send_watched(qp, wr, bad);
 	return post_chain(qp, wr, bad, IBV_MW_TYPE_2);
 }
 
@@ -99,13 +121,30 @@ static inline int post_receives(struct object *object, struct ibv_recv_wr *wr,
 	return unlikely(error) ? errno = error : 0;
 }
 
+static COLD int post_receives_watched(struct object *object, struct ibv_recv_wr *wr,
+				      struct ibv_recv_wr **bad)
+{
+	int error = call_check_faults(object->kind == OBJECT_QP ? "ibv_post_recv"
+								: "ibv_post_srq_recv");
+
+	if (error)
+		*bad = wr;
+	else if (!(error = post_receives(object, wr, bad)))
+		explain_posted();
+	return error;
+}
+
 static FLAT int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
+	if (unlikely(posts_are_watched()))
+		return post_receives_watched(&to_qp(qp)->object, wr, bad);
 	return post_receives(&to_qp(qp)->object, wr, bad);
 }
 
 static FLAT int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
+	if (unlikely(posts_are_watched()))
+		return post_receives_watched(&to_srq(srq)->object, wr, bad);
 	return post_receives(&to_srq(srq)->object, wr, bad);
 }
 

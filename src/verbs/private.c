@@ -23,3 +23,8 @@ EXPORT bool anyverbs_find_path(struct ibv_context *context, const struct path_qu
 	engine_unlock(engine);
 	return is_found;
 }
+
+EXPORT void anyverbs_keep_pd(struct ibv_pd *pd)
+{
+	to_pd(pd)->object.is_librarys = true;
+}

@@ -40,3 +40,5 @@ static inline struct ibv_qp_init_attr_ex qp_init_attr_extend(struct ibv_pd *pd,
 /* As subnet_member_find_path(). Only the ib device has paths. */
 bool anyverbs_find_path(struct ibv_context *context, const struct path_query *query, uint64_t asked,
 			struct ibv_path_record *record);
+/* The library keeps this PD for as long as the process lives, so --strict does not report it. */
+void anyverbs_keep_pd(struct ibv_pd *pd);

@@ -39,9 +39,12 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 
 	if (error)
 		return error;
+
+	struct ibv_port_attr seen = port_report(&device_in(context)->port);
+
 	error = port_check_number(port);
 	if (!error)
-		copy_out(attr, size, &device_in(context)->port.attr, sizeof(*attr));
+		copy_out(attr, size, &seen, sizeof(seen));
 	return verb_leave(context, error);
 }
 

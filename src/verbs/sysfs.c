@@ -188,8 +188,7 @@ static void visit_service(void (*ask)(struct control *service, void *answer), vo
 					   .only_if_running = true };
 	struct control service = { 0 };
 
-	if (call_begin("reading /sys"))
-		return;
+	call_begin(NULL);
 	if (control_open(&service, &options) == 0)
 		ask(&service, answer);
 	control_close(&service);
@@ -382,6 +381,7 @@ int anyverbs_sysfs_print(const char *path, FILE *out)
 	error = engine_foresee_port(&query.port, &query.model);
 	if (error)
 		return error;
+	query.port.attr = port_report(&query.port);
 
 	length = snprintf(folder, sizeof(folder), SYSFS_CLASS "/%s/", query.model.name);
 	if (!find_file(&query, strncmp(path, folder, length) == 0 ? path + length : path))

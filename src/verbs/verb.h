@@ -93,6 +93,8 @@ static inline void verb_end_posting(struct endpoint *endpoint, uint32_t count)
 	struct engine *engine = engine_of(&qp->object);
 
 	qp->sends.tail += count;
+	if (unlikely(engine->debugging.tap))
+		debugging_see_requests(engine, endpoint, count);
 	/* Before anything can complete: the thread that sees it may destroy the QP. */
 	if (qp->sends.is_extended)
 		pthread_spin_unlock(&qp->sends.lock);

@@ -78,4 +78,6 @@ struct sink {
 	void (*room)(struct sink *sink, struct path *path);
 	/* The path is about to be freed. */
 	void (*lost)(struct sink *sink, struct path *path);
+
+	struct tap *tap; /* whose operations these are, once there is one */
 };

@@ -1,1 +1,11 @@
-add_script_test(status)
+foreach(name mistakes explanations)
+  add_device_test(${name})
+endforeach()
+add_device_test(strict OPTIONS --strict)
+foreach(name mistakes explanations strict)
+  target_sources(debug_${name} PRIVATE hearing.c)
+endforeach()
+
+foreach(name capture commands faults profiles status)
+  add_script_test(${name})
+endforeach()

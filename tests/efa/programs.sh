@@ -37,7 +37,8 @@ rdma_cores_efa_tests_pass() {
 	mkdir tests
 	cp /usr/share/doc/rdma-core/tests/*.py* tests
 	gunzip tests/*.gz
-	run suite anyverbs run python3 tests/run_tests.py -v test_efa_srd test_efadv
+	# Some of them make mistakes on purpose.
+	run suite anyverbs run --quiet python3 tests/run_tests.py -v test_efa_srd test_efadv
 	expect suite '^Ran 16 tests'
 	expect suite '^OK$'
 }

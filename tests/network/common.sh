@@ -2,7 +2,7 @@
 # What the tests between hosts share. Every program in them runs with --network eth0.
 . "$SOURCE/tests/support/script.sh"
 
-export ANYVERBS_NETWORK=eth0 ANYVERBS_VERBOSE=1
+export ANYVERBS_NETWORK=eth0
 
 # across PORT COMMAND...: runs COMMAND as "server" on host2, where it listens on the TCP port, and
 # again as "client" on host1 with host2 after it.

@@ -64,6 +64,7 @@ a_cut_cable_fails_a_request_in_the_time_that_its_qp_implies() {
 	ip -n switch link set port2 down
 	finish client
 	expect client 'retry counter exceeded'
+	expect client 'WRITE of 8 bytes was not acknowledged'
 	stop server
 }
 

@@ -2,7 +2,6 @@
 # Open MPI over UCX between hosts. Only the launcher, on host1, is privileged.
 . "$SOURCE/tests/network/common.sh"
 
-unset ANYVERBS_VERBOSE
 for number in 2 3 4 5; do
 	add-host $number
 done

@@ -32,6 +32,10 @@ dapl_carries() {
 		expect client "spy: datagram from LID 6 on SL $1"
 		expect server "spy: datagram from LID 1 on SL $1"
 	fi
+	if [[ $* = *islands* ]]; then
+		expect client 'found no path'
+		expect server 'found no path'
+	fi
 	expect_no client "spy: .* SL [^$1]"
 	expect_no server "spy: .* SL [^$1]"
 }

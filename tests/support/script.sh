@@ -15,9 +15,12 @@
 #
 # Programs run unprivileged, and each under a NAME: its output goes to /tmp/NAME.log, which is shown
 # if the check fails. ONLY=PATTERN in the environment picks checks by name.
+#
+# A correct run makes anyverbs print nothing. So a line with "anyverbs: " fails the check, unless an
+# `expect` or `tolerate` for that NAME matches it, or the program was meant to fail or to be verbose.
 set -euo pipefail
 
-declare -A pids
+declare -A pids tolerated
 host=1
 # Seconds that any one wait may take.
 patience=${PATIENCE:-60}
@@ -39,13 +42,29 @@ trap '[ $? = 0 ] || report_failure >&2' EXIT
 set -E
 trap 'echo "${BASH_SOURCE[0]}:$LINENO: failed: $BASH_COMMAND" >&2' ERR
 
+# tolerate NAME PATTERN: NAME, which has been started, may print such explanations.
+tolerate() {
+	tolerated[$1]+=$2$'\n'
+}
+
+# Ends the tolerance for NAME, whose log is about to go.
+expect_silence() {
+	local line
+	[ -n "${tolerated[$1]+started}" ] || return 0
+	if line=$(grep -as 'anyverbs: ' "/tmp/$1.log" | grep -aEvf <(printf %s "${tolerated[$1]}")); then
+		fail "$1 printed what no test expects: $line"
+	fi
+	unset "tolerated[$1]"
+}
+
 # check FUNCTION [ARGUMENT...]: one case of the test.
 check() {
-	local began=${EPOCHREALTIME/./}
+	local began=${EPOCHREALTIME/./} name
 	[[ $* =~ ${ONLY:-} ]] || return 0
 	current_check=$*
 	rm -f /tmp/*.log
 	"$@"
+	for name in "${!tolerated[@]}"; do expect_silence "$name"; done
 	echo "ok: $* ($(((${EPOCHREALTIME/./} - began) / 1000)) ms)"
 }
 
@@ -64,6 +83,9 @@ privileged() {
 start() {
 	local enter=()
 	[ "$host" = 1 ] || enter=(ip netns exec "host$host")
+	expect_silence "$1"
+	tolerated[$1]=
+	[[ ${ANYVERBS_VERBOSE:-} != 1 && " $* " != *' --verbose '* ]] || tolerate "$1" .
 	: >"/tmp/$1.log"
 	# A shell would take standard input and SIGINT away from a background job.
 	env --default-signal "${enter[@]}" unprivileged "${@:2}" <&0 >>"/tmp/$1.log" 2>&1 &
@@ -88,6 +110,7 @@ finish() {
 	local status=0 wanted=${2:-0}
 	await has_ended "$1"
 	wait "${pids[$1]}" || status=$?
+	[[ $wanted = 0 || $wanted = any ]] || tolerate "$1" .
 	case $wanted in
 	any | "$status") ;;
 	failure) [ $status != 0 ] || fail "$1 succeeded, but should have failed" ;;
@@ -130,10 +153,12 @@ printed() {
 # await_output NAME PATTERN. A program that buffers its output needs `stdbuf -oL`.
 await_output() {
 	await printed "$@"
+	tolerate "$@"
 }
 
 expect() {
 	printed "$@" || fail "$1 did not print: $2"
+	tolerate "$@"
 }
 
 expect_no() {

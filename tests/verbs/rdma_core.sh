@@ -21,7 +21,8 @@ each_skip_is_explained() {
 none_fails_and_at_least_this_many_pass() {
 	local ran skipped
 	unpack
-	run suite anyverbs run python3 tests/run_tests.py -v
+	# Many of its tests make mistakes on purpose.
+	run suite anyverbs run --quiet python3 tests/run_tests.py -v
 	ran=$(sed -nE 's/^Ran ([0-9]+) tests.*/\1/p' suite.log)
 	skipped=$(sed -nE 's/^OK \(skipped=([0-9]+)\)$/\1/p' suite.log)
 	echo "$((ran - skipped)) of $ran passed"

@@ -63,11 +63,10 @@ SHIELD(waitpid, pid_t, (pid_t pid, int *status, int flags), (pid, status, flags)
 SHIELD(write, ssize_t, (int fd, const void *bytes, size_t size), (fd, bytes, size))
 /* clang-format on */
 
-/* These two take a variable number of arguments. */
+/* This one takes a variable number of arguments. */
 
 int __real_open(const char *name, int flags, ...);
 int __wrap_open(const char *name, int flags, ...);
-int __wrap_dprintf(int fd, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 int __wrap_open(const char *name, int flags, ...)
 {
@@ -83,21 +82,6 @@ int __wrap_open(const char *name, int flags, ...)
 
 	int result = __real_open(name, flags, mode);
 
-	pthread_setcancelstate(state, NULL);
-	return result;
-}
-
-int __wrap_dprintf(int fd, const char *format, ...)
-{
-	va_list arguments;
-	int state;
-
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-	va_start(arguments, format);
-
-	int result = vdprintf(fd, format, arguments);
-
-	va_end(arguments);
 	pthread_setcancelstate(state, NULL);
 	return result;
 }
