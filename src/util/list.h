@@ -54,15 +54,20 @@ static inline struct list *list_pop(struct list *head)
 	return node;
 }
 
+/* A head lies in no item and may be less aligned than one, so this accesses no member. */
+#define list_is_head(type, item, head, member)                                                     \
+	((const char *)(item) + offsetof(type, member) == (const char *)(head))
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): a type or a declared name cannot take them. */
 #define list_for_each(type, item, head, member)                                                    \
-	for (type *item = container_of((head)->next, type, member); &item->member != (head);       \
+	for (type *item = container_of((head)->next, type, member);                                \
+	     !list_is_head(type, item, head, member);                                              \
 	     item = container_of(item->member.next, type, member))
 
 /* The body may remove or free `item`, but no other. */
 #define list_for_each_safe(type, item, head, member)                                               \
 	for (type *item = container_of((head)->next, type, member), *item##_next;                  \
-	     &item->member != (head) &&                                                            \
+	     !list_is_head(type, item, head, member) &&                                            \
 	     (item##_next = container_of(item->member.next, type, member), true);                  \
 	     item = item##_next)
 /* NOLINTEND(bugprone-macro-parentheses) */
