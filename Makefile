@@ -10,9 +10,11 @@ TESTS ?= .
 ONLY ?=
 
 CONFIGURE = cmake -G Ninja -S . -B $(BUILD) --log-level=WARNING -DANYVERBS_WERROR=$(WERROR)
-CTEST = ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
+ctest-in = ctest --test-dir $(1) --parallel $$(nproc) --output-on-failure --no-tests=error
+CTEST = $(call ctest-in,$(BUILD))
 
 .PHONY: all dependencies install package demo configure-tests build-tests test test-interop test-conda lint bench clean
+.PHONY: configure-address configure-thread test-address test-thread build-fuzzers fuzz fuzz-soak cross-arm64
 .NOTPARALLEL:
 
 all:
@@ -57,6 +59,41 @@ test-interop: build-tests
 test-conda: build-tests
 	@scripts/conda-environment $(BUILD)/conda libfabric openmpi rdma-core ucx
 	$(CTEST) --label-regex conda
+
+# Each of these has a build of its own under $(BUILD), made for speed of building.
+VARIANT = cmake -G Ninja -S . --log-level=WARNING -DANYVERBS_WERROR=$(WERROR) -DANYVERBS_LTO=OFF \
+	-DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS='-O1 -g1'
+SANITIZE_address = address,undefined,fuzzer-no-link
+SANITIZE_thread = thread
+# `make fuzz-soak FUZZ_SECONDS=3600` gives each target an hour.
+FUZZ_SECONDS ?= 60
+FUZZ = $(call ctest-in,$(BUILD)/address) --tests-regex '$(TESTS)' --label-regex fuzz
+
+configure-address configure-thread: configure-%:
+	@scripts/install-packages build demo test sanitize
+	@$(VARIANT) -B $(BUILD)/$* -DCMAKE_C_COMPILER=clang -DANYVERBS_SANITIZE=$(SANITIZE_$*)
+
+# Every test that is a program of our own, under AddressSanitizer and UBSan, or ThreadSanitizer.
+test-address test-thread: test-%: configure-%
+	@cmake --build $(BUILD)/$*
+	$(call ctest-in,$(BUILD)/$*) --tests-regex '$(TESTS)' --label-exclude .
+
+build-fuzzers: configure-address
+	@cmake --build $(BUILD)/address --target fuzzers
+
+fuzz: build-fuzzers
+	$(FUZZ)
+
+fuzz-soak: build-fuzzers
+	FUZZ_SECONDS=$(FUZZ_SECONDS) $(FUZZ)
+
+# Against arm64 packages that are only unpacked.
+cross-arm64:
+	@scripts/install-packages build cross
+	@scripts/arm64-sysroot $(BUILD)/arm64/sysroot
+	@$(VARIANT) -B $(BUILD)/arm64 --toolchain cmake/Arm64.cmake -DBUILD_TESTING=OFF \
+		-DCMAKE_SYSROOT=$(abspath $(BUILD))/arm64/sysroot
+	@cmake --build $(BUILD)/arm64
 
 lint: configure-tests
 	@scripts/install-packages lint

@@ -18,5 +18,5 @@ set(tree ${ANYVERBS_PRIVATE_DIR}/view)
 add_custom_command(TARGET make-tree POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E rm -rf ${tree}
   COMMAND ${CMAKE_COMMAND} -E make_directory ${tree}
-  COMMAND ${CMAKE_COMMAND} -E chdir ${tree} $<TARGET_FILE:make-tree>)
+  COMMAND ${CMAKE_COMMAND} -E chdir ${tree} ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:make-tree>)
 install(DIRECTORY ${tree} DESTINATION lib/anyverbs USE_SOURCE_PERMISSIONS)

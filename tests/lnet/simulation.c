@@ -114,6 +114,8 @@ static void carry(struct channel *to, enum happening what, const uint8_t *bytes,
 		world.tamper(&message);
 		item->length = message_encode(item->bytes, &message);
 	}
+	if (world.spoil)
+		world.spoil(item->bytes, item->length);
 	if (length && world.damage > 0 && random_chance(&world.random, world.damage))
 		item->bytes[random_below(&world.random, min_u64(length, 148))] ^=
 			1 << random_below(&world.random, 8);

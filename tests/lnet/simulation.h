@@ -18,7 +18,8 @@ struct world {
 	uint16_t least_port;   /* listening below it fails with EACCES */
 	uint32_t unmappable;   /* mapping this many bytes fails with ENOMEM */
 	uint32_t slow_address; /* whose search for a route never ends */
-	void (*tamper)(struct message *message); /* may change each message and greeting */
+	void (*tamper)(struct message *message);        /* may change each message and greeting */
+	void (*spoil)(uint8_t *bytes, uint32_t length); /* likewise, once it is encoded */
 	double damage; /* the chance that a message has a byte of its headers spoiled */
 
 	uint32_t messages[UINT8_MAX + 1];      /* sent so far, by type */

@@ -138,6 +138,8 @@ static void node_end(struct node *node)
 		list_for_each_safe(struct object, object, &node->context.objects[kind], link) {
 			if (kind == OBJECT_QP)
 				endpoint_finish(container_of(object, struct endpoint, qp.object));
+			if (kind == OBJECT_SRQ)
+				srq_finish(object);
 			if (kind == OBJECT_CQ)
 				cq_finish(object);
 			object_abandon(object);
