@@ -33,9 +33,9 @@ static int enter(struct ibv_context *context, const char *name, size_t size, siz
 	return 0;
 }
 
-static int leave_with(void *attr, size_t room, const void *answer, size_t size)
+static int leave_with(void *attr, size_t size, const void *answer, size_t known)
 {
-	copy_out(attr, room, answer, size);
+	copy_out(attr, size, answer, min_u64(size, known));
 	return call_end(0);
 }
 
