@@ -70,6 +70,11 @@ EXPORT int efadv_query_device(struct ibv_context *context, struct efa_device_att
 			EFA_CAN_READ | EFA_CAN_RETRY_RNR | EFA_CAN_REPORT_SGID | EFA_CAN_WRITE,
 		.max_rdma_size = model->max_rdma_size,
 	};
+
+	/* UCX and libfabric ask this of every device, so "no" is an answer and not a mistake. */
+	if (!model_is_efa(model))
+		return errno = EOPNOTSUPP;
+
 	int error =
 		enter(context, __func__, size, THROUGH(struct efa_device_attr, inline_buf_size));
 
