@@ -4,7 +4,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(anyverbs_examples LANGUAGES C)
 
-foreach(example send write datagram)
+foreach(example send write fault datagram)
   add_executable(example_${example} ${example}.c)
   target_link_libraries(example_${example} PRIVATE rdmacm ibverbs)
 endforeach()
@@ -14,6 +14,8 @@ if(PROJECT_IS_TOP_LEVEL)
   find_package(anyverbs REQUIRED)
   add_test(NAME send COMMAND anyverbs::anyverbs run $<TARGET_FILE:example_send>)
   add_test(NAME write COMMAND anyverbs::anyverbs run $<TARGET_FILE:example_write>)
+  add_test(NAME fault
+    COMMAND anyverbs::anyverbs run --fault status=RETRY_EXC_ERR,nth=2 $<TARGET_FILE:example_fault>)
   add_test(NAME datagram COMMAND anyverbs::anyverbs run $<TARGET_FILE:example_datagram>)
   target_link_libraries(example_datagram PRIVATE anyverbs::headers)
 endif()

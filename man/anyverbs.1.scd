@@ -14,8 +14,7 @@ anyverbs - RDMA for unmodified programs, with no card, kernel module or root
 *anyverbs status* [--json] [--all]++
 *anyverbs top* [--interval _seconds_] [--count _n_]++
 *anyverbs fault* [--clear] _pid_ [_rule_...]++
-*anyverbs doctor* [_option_...]
-
+*anyverbs doctor* [_option_...]++
 *anyverbs listeners* [_port_]
 
 # DESCRIPTION
@@ -36,8 +35,8 @@ system's rdma-core, are not affected.
 	Print the same settings as commands for a POSIX shell.
 
 *listeners*
-	Lists the programs that listen through librdmacm on this host. With _port_, it
-	lists only those on it, and exits with status 1 if there are none.
+	List the programs that listen through librdmacm on this host. With _port_,
+	list only those on it, and exit with status 1 if there are none.
 
 *devices*
 	Describe each kind of device, or the one that *--device* names: its port,
@@ -148,7 +147,7 @@ A flag's variable is 1 or 0.
 
 # ENVIRONMENT
 
-*run* adds its libraries to LD_PRELOAD, their folder to LD_LIBRARY_PATH, and
+*run* adds its libraries to LD_PRELOAD, a folder of links to LD_LIBRARY_PATH, and
 verify_asan_link_order=0 to ASAN_OPTIONS. A program that is linked with
 rdma-core's static libraries, is set-user-ID or is started with an emptied
 environment does not get the device.

@@ -24,6 +24,9 @@ _anyverbs() {
 
 	if [ "$option" = --device ]; then
 		words='roce ib efa'
+	elif [ "$option" = --fault ]; then
+		compopt -o nospace 2>/dev/null
+		words='drop= duplicate= reorder= corrupt= delay= fail= status= port= fatal memlock='
 	elif [ "$option" = --network ]; then
 		words=$(ls /sys/class/net)
 	elif [ -n "$option" ]; then
