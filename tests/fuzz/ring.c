@@ -195,7 +195,9 @@ static void run_step(struct step step)
 unsigned fuzz_run(const uint8_t *bytes, size_t length)
 {
 	static const struct victim_link link = { find_path, flush };
-	static struct sink deaf = { discard, never, ignore, ignore };
+	static struct sink deaf = {
+		.arrive = discard, .should_wait = never, .room = ignore, .lost = ignore
+	};
 
 	if (!length)
 		return 0;
