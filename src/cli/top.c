@@ -151,7 +151,17 @@ static char *next_frame(struct history *history, size_t height)
 	return text;
 }
 
-/* A table's headings follow an empty line. What does not fit is cut off. */
+/* Half of a number would mislead, so a line is cut between its cells. */
+static int fitting_length(const char *line)
+{
+	int length = (int)strnlen(line, COLS);
+
+	while (length && line[length] && strncmp(line + length, "  ", 2) != 0)
+		length--;
+	return length;
+}
+
+/* A table's headings follow an empty line. */
 static void draw(char *text)
 {
 	bool is_heading = false;
@@ -160,7 +170,7 @@ static void draw(char *text)
 	for (int row = 0; text && row < LINES; row++) {
 		const char *line = strsep(&text, "\n");
 
-		mvaddnstr(row, 0, line, COLS);
+		mvaddnstr(row, 0, line, fitting_length(line));
 		if (is_heading && *line)
 			mvchgat(row, 0, -1, A_REVERSE, 0, NULL);
 		is_heading = !*line;

@@ -291,6 +291,17 @@ static void answer_mad(struct request *request)
 	free(response);
 }
 
+static void describe(json_t *status)
+{
+	struct subnet_status figures = subnet_status();
+
+	if (figures.programs)
+		json_object_set_new(status, "subnet",
+				    json_pack("{s:s,s:I,s:I}", "name", subnet_current()->name,
+					      "cache_hits", (json_int_t)figures.cache_hits,
+					      "sa_queries", (json_int_t)figures.sa_queries));
+}
+
 const struct family subnet_family = {
 	.handlers =
 		(const struct handler[]){
@@ -305,4 +316,5 @@ const struct family subnet_family = {
 			{ 0 },
 		},
 	.client_gone = detach,
+	.describe = describe,
 };

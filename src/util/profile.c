@@ -193,21 +193,10 @@ static const char *read_text(struct profile *profile, char *text)
 	free(text);
 	if (!expected && !(profile->stated & 1))
 		return complain("what `ibv_devinfo -v` prints: this has no %s line, so was the -v "
-				"left out?",
+				"left out, or is it not UTF-8?",
 				fields[0].name);
 	profile->is_loaded = !expected;
 	return expected;
-}
-
-/* Windows PowerShell saves UTF-16, whose zero bytes are all that sets ASCII in it apart. */
-static void drop_zero_bytes(char *text, size_t length)
-{
-	char *to = text;
-
-	for (size_t i = 0; i < length; i++)
-		if (text[i])
-			*to++ = text[i];
-	*to = '\0';
 }
 
 static const char *read_file(struct profile *profile, int file)
@@ -221,7 +210,7 @@ static const char *read_file(struct profile *profile, int file)
 	ssize_t length = text ? read(file, text, status.st_size) : 0;
 
 	if (text)
-		drop_zero_bytes(text, length < 0 ? 0 : length);
+		text[length < 0 ? 0 : length] = '\0';
 	return read_text(profile, text);
 }
 

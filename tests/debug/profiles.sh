@@ -36,9 +36,8 @@ a_file_reads_alike_however_it_was_saved() {
 	unprivileged anyverbs run --profile rxe ibv_devinfo -v >wanted
 	sed '/^#/d; s/$/\r\n/; 3s/^/\xef\xbb\xbf/' "$saved" >windows
 	expand "$saved" | tr '[:lower:]' '[:upper:]' >'pasted text'
-	iconv -t UTF-16 "$saved" >utf16
 	cat "$saved" "${saved%/*}/connectx-6.txt" | sed 's/^# Mellanox.*/hca_id: mlx5_0/' >two-cards
-	for file in windows 'pasted text' utf16 two-cards; do
+	for file in windows 'pasted text' two-cards; do
 		unprivileged anyverbs run --profile "$file" bash -c 'cd / && ibv_devinfo -v' | cmp - wanted
 	done
 }

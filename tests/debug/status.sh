@@ -51,7 +51,7 @@ listeners_and_connections_are_listed() {
 check listeners_and_connections_are_listed
 
 a_name_cannot_control_the_terminal() {
-	start server anyverbs run bash -c 'exec -a "$0" ibv_rc_pingpong -g 1' $'a\e[2J"\xff'
+	start server anyverbs run bash -c "exec -a \"\$0\" ibv_rc_pingpong -g 1" $'a\e[2J"\xff'
 	await_port 18515
 	status_has "$(process server) | .name == \"a?[2J\\\"?\""
 	stop server
@@ -78,3 +78,11 @@ the_ports_counters_add_up_all_programs() {
 	stop keeper
 }
 check the_ports_counters_add_up_all_programs
+
+the_subnet_is_there_while_a_program_is_on_it() {
+	start server anyverbs run --subnet torus:4 ibv_ud_pingpong
+	await_port 18515
+	status_has '.subnet == {name: "torus:4", cache_hits: 0, sa_queries: 0}'
+	stop server
+}
+check the_subnet_is_there_while_a_program_is_on_it
