@@ -193,7 +193,7 @@ static const char *read_text(struct profile *profile, char *text)
 	free(text);
 	if (!expected && !(profile->stated & 1))
 		return complain("what `ibv_devinfo -v` prints: this has no %s line, so was the -v "
-				"left out, or is it not UTF-8?",
+				"left out?",
 				fields[0].name);
 	profile->is_loaded = !expected;
 	return expected;
@@ -209,6 +209,10 @@ static const char *read_file(struct profile *profile, int file)
 	char *text = malloc(status.st_size + 1);
 	ssize_t length = text ? read(file, text, status.st_size) : 0;
 
+	if (length > 0 && memchr(text, '\0', length)) {
+		free(text);
+		return "plain text: this has a zero byte, as UTF-16 does";
+	}
 	if (text)
 		text[length < 0 ? 0 : length] = '\0';
 	return read_text(profile, text);

@@ -55,6 +55,8 @@ a_bad_profile_is_refused() {
 	fails_on short 'was the -v left out' true
 	printf 'max_qp_wr: 100\nmax_sge: many\n' >words
 	fails_on words 'line 2 gives no valid number for max_sge' true
+	printf 'max_qp_wr: 100\n\0max_sge: 1\n' >binary
+	fails_on binary 'has a zero byte' true
 	fails_on /dev/zero 'a regular file' true
 	fails_on rxe 'needs --device roce or ib' --device efa true
 }
