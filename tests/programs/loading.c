@@ -60,6 +60,7 @@ TEST(every_symbol_is_there_at_its_version)
 	find(verbs, "ibv_reg_mr_iova2", "IBVERBS_1.8");
 	find(verbs, "ibv_query_ece", "IBVERBS_1.10");
 	find(verbs, "ibv_set_ece", "IBVERBS_1.10");
+	find(verbs, "ibv_query_port_speed", "IBVERBS_1.16");
 }
 
 TEST(the_device_opens_and_answers_the_probes)
@@ -77,8 +78,9 @@ TEST(the_device_opens_and_answers_the_probes)
 
 	pd = FIND(verbs, ibv_alloc_pd, "IBVERBS_1.1")(context);
 	assert_non_null(pd);
+	/* NCCL takes EBADF to mean that the device has dma-buf regions. */
 	assert_null(FIND(verbs, ibv_reg_dmabuf_mr, "IBVERBS_1.12")(pd, 0, 0, 0, -1, 0));
-	assert_int_equal(errno, EOPNOTSUPP);
+	assert_int_equal(errno, EBADF);
 	assert_int_equal(FIND(verbs, ibv_dealloc_pd, "IBVERBS_1.1")(pd), 0);
 	assert_int_equal(FIND(verbs, ibv_close_device, "IBVERBS_1.1")(context), 0);
 }
