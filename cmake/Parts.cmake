@@ -60,3 +60,14 @@ function(add_abi_library target)
   set_target_properties(${target} PROPERTIES LINK_DEPENDS ${map})
   set_property(GLOBAL APPEND PROPERTY ANYVERBS_ABI_LIBRARIES ${target})
 endfunction()
+
+# clear_padding(SOURCES...): for files that build messages to the service on the stack. Valgrind
+# would report their padding to the user. Older compilers go without.
+include(CheckCCompilerFlag)
+check_c_compiler_flag(-ftrivial-auto-var-init=zero CAN_CLEAR_PADDING)
+function(clear_padding)
+  file(GLOB sources ${ARGN})
+  if(CAN_CLEAR_PADDING)
+    set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS -ftrivial-auto-var-init=zero)
+  endif()
+endfunction()

@@ -1,1 +1,2 @@
 add_part(control subnet util)
+clear_padding(*.c)

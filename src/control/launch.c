@@ -24,11 +24,15 @@
 
 #define STACK_BYTES (64 * 1024)
 
+/* glibc's other name for clone(). ThreadSanitizer takes the usual one for a fork(). */
+int clone_unobserved(int (*run)(void *), void *stack, int flags, void *argument,
+		     ...) __asm__("__clone");
+
 /* Both children borrow the caller's memory while it is suspended. */
 struct launch {
 	_Alignas(16) char stacks[2][STACK_BYTES];
 	char path[PATH_MAX];
-	int exec_error;
+	int error;
 };
 
 /* Looks for the service at `relative` from the folder that really holds `file`. */
@@ -86,42 +90,54 @@ __attribute__((no_sanitize("address", "thread"))) static int become_service(void
 	char *environment[] = { NULL };
 
 	/* The system call itself: the program may have wrapped execve() to add variables. */
-	syscall(SYS_execve, launch->path, arguments, environment);
-	launch->exec_error = errno;
+	if (setpgid(0, 0) == 0)
+		syscall(SYS_execve, launch->path, arguments, environment);
+	launch->error = errno;
 	return 1;
 }
 
-/* Its exit status is an errno value. */
-__attribute__((no_sanitize("address", "thread"))) static int go_between(void *argument)
+__attribute__((no_sanitize("address", "thread"))) static int elect(struct launch *launch)
 {
-	struct launch *launch = argument;
 	int listener = local_listen(CONTROL_SERVICE_NAME);
 
 	if (listener < 0)
 		return errno == EADDRINUSE ? 0 : errno;
-	if (dup2(listener, CONTROL_LISTENER) < 0 || fcntl(CONTROL_LISTENER, F_SETFD, 0) ||
-	    setsid() < 0 ||
-	    clone(become_service, launch->stacks[1] + STACK_BYTES, CLONE_VM | CLONE_VFORK | SIGCHLD,
-		  launch) < 0)
+	/* The system call itself, or a sanitizer would think the program's descriptor replaced. */
+	if ((listener != CONTROL_LISTENER &&
+	     syscall(SYS_dup3, listener, CONTROL_LISTENER, 0) < 0) ||
+	    fcntl(CONTROL_LISTENER, F_SETFD, 0) ||
+	    clone_unobserved(become_service, launch->stacks[1] + STACK_BYTES,
+			     CLONE_VM | CLONE_VFORK | SIGCHLD, launch) < 0)
 		return errno;
-	return launch->exec_error;
+	return launch->error;
+}
+
+__attribute__((no_sanitize("address", "thread"))) static int go_between(void *argument)
+{
+	struct launch *launch = argument;
+	pid_t group = setsid();
+
+	launch->error = group < 0 ? errno : elect(launch);
+	/* It is alone in its group. Ending any other way, it would get a report from valgrind. */
+	if (group > 0)
+		syscall(SYS_kill, -group, SIGKILL);
+	return 0;
 }
 
 static int run_go_between(struct launch *launch)
 {
 	sigset_t all, saved;
-	int status = 0;
 
 	/* None of the program's handlers may run in a child that shares its memory. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 
-	pid_t child =
-		clone(go_between, launch->stacks[0] + STACK_BYTES, CLONE_VM | CLONE_VFORK, launch);
-	int error = child < 0 ? errno : 0;
+	pid_t child = clone_unobserved(go_between, launch->stacks[0] + STACK_BYTES,
+				       CLONE_VM | CLONE_VFORK, launch);
+	int error = child < 0 ? errno : launch->error;
 
-	if (!error && waitpid(child, &status, __WALL) == child)
-		error = WIFEXITED(status) ? WEXITSTATUS(status) : ECHILD;
+	if (child > 0)
+		waitpid(child, NULL, __WALL);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	return error;
 }
