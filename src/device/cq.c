@@ -155,28 +155,48 @@ void cq_finish(struct object *object)
 	free(cq->extras);
 }
 
+static void move_entry(struct cq *cq, uint32_t from, uint32_t to)
+{
+	from = (cq->head + from) & cq->mask;
+	to = (cq->head + to) & cq->mask;
+	cq->entries[to] = cq->entries[from];
+	if (cq->extras)
+		cq->extras[to] = cq->extras[from];
+}
+
+/* Uncounts the entry if it is the QP's, and returns whether it is. */
+static bool drops(const struct cq *cq, uint32_t index, struct reaping *reaping)
+{
+	if (cq->entries[(cq->head + index) & cq->mask].reaping != reaping)
+		return false;
+	reaping->unpolled--;
+	return true;
+}
+
+/* It works from both ends, since QPs mostly go in the order of their completions or its reverse. */
 void cq_purge(struct cq *cq, struct reaping *reaping, uint32_t qp_number)
 {
-	uint32_t count = cq_count(cq), kept = 0;
+	uint32_t count = cq_count(cq), front = 0, back = count, left = reaping->unpolled;
 
 	for (uint32_t i = 0; cq->batch && i < cq->batch->count; i++)
 		if (cq->batch->entries[i].qp_num == qp_number)
 			atomic_fetch_or(&cq->batch->stale, 1u << i);
-	if (!reaping->unpolled)
-		return;
-	for (uint32_t i = 0; i < count; i++) {
-		uint32_t from = (cq->head + i) & cq->mask, to = (cq->head + kept) & cq->mask;
+	while (left && front < back) {
+		uint32_t index = front <= count - back ? front++ : --back;
 
-		if (cq->entries[from].reaping == reaping) {
-			reaping->unpolled--;
-			continue;
-		}
-		cq->entries[to] = cq->entries[from];
-		if (cq->extras)
-			cq->extras[to] = cq->extras[from];
-		kept++;
+		left -= cq->entries[(cq->head + index) & cq->mask].reaping == reaping;
 	}
-	cq_set_count(cq, kept);
+
+	uint32_t first = front, end = back;
+
+	while (front--)
+		if (!drops(cq, front, reaping))
+			move_entry(cq, front, --first);
+	for (; back < count; back++)
+		if (!drops(cq, back, reaping))
+			move_entry(cq, back, end++);
+	cq->head += first;
+	cq_set_count(cq, end - first);
 }
 
 void cq_overrun(struct cq *cq)

@@ -6,14 +6,14 @@
 
 #include "transport/internal.h"
 
-/* Enough to repeat the answer to whatever a requester can have outstanding. */
+/* Some programs have more outstanding than their peer allows for, and get away with it. */
 enum {
-	KEPT_ANSWERS = DEVICE_MAX_RD_ATOMIC
+	FEWEST_KEPT = 16
 };
 
 static struct answer *answer_at(const struct responder *responder, uint32_t index)
 {
-	return &responder->answers[index % KEPT_ANSWERS];
+	return &responder->answers[index & (responder->kept - 1)];
 }
 
 static void schedule(struct endpoint *endpoint)
@@ -39,6 +39,22 @@ void answers_owe_ack(struct endpoint *endpoint, uint8_t syndrome)
 	}
 }
 
+/* Keeps enough to repeat the answer to whatever a requester can have outstanding. */
+static COLD bool keep_more(struct responder *responder, uint32_t limit)
+{
+	uint32_t kept = next_power_of_two(max_u64(limit, FEWEST_KEPT));
+	struct answer *answers = calloc(kept, sizeof(*answers));
+
+	if (!answers)
+		return false;
+	for (uint32_t index = responder->end - responder->kept; index != responder->end; index++)
+		answers[index & (kept - 1)] = *answer_at(responder, index);
+	free(responder->answers);
+	responder->answers = answers;
+	responder->kept = kept;
+	return true;
+}
+
 bool answers_have_room(struct endpoint *endpoint)
 {
 	struct responder *responder = &endpoint->responder;
@@ -49,9 +65,7 @@ bool answers_have_room(struct endpoint *endpoint)
 				    "is one more READ or atomic than the peer's "
 				    "max_dest_rd_atomic of %u allows",
 				    limit);
-	if (unlikely(!responder->answers))
-		responder->answers = malloc(KEPT_ANSWERS * sizeof(struct answer));
-	return responder->answers ||
+	return likely(limit <= responder->kept) || keep_more(responder, limit) ||
 	       device_fault(device_of(endpoint), "found the peer out of memory");
 }
 
@@ -62,7 +76,7 @@ void answers_add(struct endpoint *endpoint, const struct answer *answer)
 	/* The response acknowledges all that came before it. */
 	responder->owes_ack = false;
 	*answer_at(responder, responder->end++) = *answer;
-	if (unlikely(responder->end - responder->owed > KEPT_ANSWERS))
+	if (unlikely(responder->end - responder->owed > responder->kept))
 		responder->owed++;
 	/* Answering at once reads the memory before a later request can change it. */
 	if (!list_is_empty(&endpoint->path->answering) || answers_step(endpoint) != STEP_IDLE)
@@ -86,7 +100,7 @@ void answers_repeat(struct endpoint *endpoint, const struct burst *request)
 {
 	struct responder *responder = &endpoint->responder;
 
-	for (uint32_t age = 1; age <= min_u64(responder->end, KEPT_ANSWERS); age++) {
+	for (uint32_t age = 1; age <= min_u64(responder->end, responder->kept); age++) {
 		struct answer *answer = answer_at(responder, responder->end - age);
 
 		if (!repeats(endpoint, answer, request))
