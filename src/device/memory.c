@@ -17,6 +17,27 @@ int memory_populate(uint64_t address, uint64_t length, bool writable)
 	return 0;
 }
 
+int memory_check_populating(void)
+{
+	if (madvise(NULL, 0, MADV_POPULATE_READ) == 0)
+		return 0;
+	return refuse(EOPNOTSUPP,
+		      "madvise(MADV_POPULATE_READ) fails (%s): registering memory needs Linux "
+		      "5.14, and no seccomp filter against it",
+		      strerror(errno));
+}
+
+int memory_check_kernel_copies(void)
+{
+	if (process_vm_readv(gettid(), NULL, 0, NULL, 0, 0) == 0 &&
+	    process_vm_writev(gettid(), NULL, 0, NULL, 0, 0) == 0)
+		return 0;
+	return refuse(EOPNOTSUPP,
+		      "IBV_ACCESS_ON_DEMAND needs process_vm_readv and process_vm_writev, which "
+		      "fail (%s): allow them in the seccomp filter",
+		      strerror(errno));
+}
+
 static bool page_fault(struct device *device, const struct key_entry *entry, uint64_t address,
 		       const char *need)
 {

@@ -82,6 +82,9 @@ _Atomic uint64_t *memory_word(struct device *device, const struct key_entry *ent
 
 /* Faults a range in, as registration does. Returns 0 or an errno value. Needs no lock. */
 int memory_populate(uint64_t address, uint64_t length, bool writable);
+/* Each refuses if this kernel, or a seccomp filter, lacks what registration or paging needs. */
+int memory_check_populating(void);
+int memory_check_kernel_copies(void);
 
 static inline const struct key_entry *sge_check(struct device *device, const struct ibv_sge *sge,
 						uint32_t domain, uint32_t right)

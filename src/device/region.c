@@ -25,7 +25,7 @@ static int check_on_demand(const struct model *model, const struct extent *exten
 	if (implicit && extent->access & IBV_ACCESS_HUGETLB)
 		return refuse(EINVAL,
 			      "an implicit on-demand region cannot have IBV_ACCESS_HUGETLB");
-	return 0;
+	return memory_check_kernel_copies();
 }
 
 int region_check_access(uint32_t access, uint32_t known)
@@ -78,11 +78,13 @@ int region_prepare(const struct model *model, const struct extent *extent)
 		return check_on_demand(model, extent);
 	if (!extent->length && extent->host % getpagesize() == 0)
 		return refuse(EINVAL, "length is 0, but a region must cover part of a page");
-	if (memory_populate(extent->host, extent->length, writable))
-		return refuse(EFAULT,
-			      "the %" PRIu64 " bytes at %#" PRIx64 " are not all mapped for %s",
-			      extent->length, extent->host, writable ? "writing" : "reading");
-	return 0;
+	if (!memory_populate(extent->host, extent->length, writable))
+		return 0;
+	error = memory_check_populating();
+	if (error)
+		return error;
+	return refuse(EFAULT, "the %" PRIu64 " bytes at %#" PRIx64 " are not all mapped for %s",
+		      extent->length, extent->host, writable ? "writing" : "reading");
 }
 
 static enum key_backing backing_of(const struct extent *extent)
