@@ -44,9 +44,14 @@ static int transmit(struct control *control, const struct control_header *header
 	uint64_t deadline = clock_now() + PATIENCE_SECONDS * SECOND;
 	int error = control->watch.descriptor < 0 ? EPIPE : 0;
 
-	while (!error && (error = control_write(control->watch.descriptor, header, body,
-						descriptor)) == EAGAIN)
-		error = await(control, POLLOUT, deadline);
+	while (!error &&
+	       (error = control_write(control->watch.descriptor, header, body, descriptor))) {
+		/* No event tells when fewer of this user's descriptors are on their way. */
+		if (error == ETOOMANYREFS)
+			poll(NULL, 0, 5);
+		if (error == ETOOMANYREFS || error == EAGAIN)
+			error = await(control, POLLOUT, deadline);
+	}
 	return error;
 }
 

@@ -19,17 +19,6 @@ static void end_change(struct board *board)
 	atomic_store_explicit(&board->key_version, version + 1, memory_order_release);
 }
 
-bool key_copy_from_board(const struct board *board, uint32_t key, struct key_entry *entry)
-{
-	uint32_t version = atomic_load_explicit(&board->key_version, memory_order_acquire);
-
-	*entry = board->keys[key >> 8 & board->key_mask & (BOARD_KEY_SLOTS - 1)];
-	/* Orders the copy before the second look at the version. */
-	atomic_thread_fence(memory_order_acquire);
-	return !(version & 1) &&
-	       version == atomic_load_explicit(&board->key_version, memory_order_relaxed);
-}
-
 /* Keys in different slots stay in different slots when the table doubles. */
 static void double_table(struct board *board)
 {

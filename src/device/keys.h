@@ -69,7 +69,4 @@ uint32_t key_add(struct device *device, struct key_entry entry);
 void key_replace(struct device *device, struct key_entry entry);
 void key_remove(struct device *device, uint32_t key);
 
-/* Copies a key's entry from another process's board. Fails if the table was changing. */
-bool key_copy_from_board(const struct board *board, uint32_t key, struct key_entry *entry);
-
 const char *access_right_name(uint32_t right);

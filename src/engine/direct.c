@@ -29,9 +29,9 @@ static bool peer_accepts(const struct endpoint *endpoint, const struct qp_record
 }
 
 static bool check_and_write(struct endpoint *endpoint, struct outlet *outlet,
-			    const struct request *request, const void *data)
+			    const struct qp_record *peer, const struct request *request,
+			    const void *data)
 {
-	const struct qp_record *peer = endpoint->peer_record;
 	struct key_entry entry;
 	struct access access = { .key = request->rkey,
 				 .domain = peer->domain,
@@ -41,8 +41,9 @@ static bool check_and_write(struct endpoint *endpoint, struct outlet *outlet,
 				 .length = request->length };
 
 	/* /proc/PID/mem ignores page protections, which on-demand memory must obey. */
-	return !outlet->board->is_tapped && peer_accepts(endpoint, peer, outlet->board->lid) &&
-	       key_copy_from_board(outlet->board, request->rkey, &entry) &&
+	return !outlet->board.head->is_tapped &&
+	       peer_accepts(endpoint, peer, outlet->board.head->lid) &&
+	       peer_board_copy_key(&outlet->board, request->rkey, &entry) &&
 	       key_permits(&entry, &access) && entry.backing == BACKING_PLAIN &&
 	       outlet_write_directly(outlet, key_host_address(&entry, request->address), data,
 				     request->length);
@@ -72,17 +73,16 @@ bool engine_write_directly(struct engine *engine, struct endpoint *endpoint)
 	    !earlier_requests_have_landed(qp, outlet) || qp->state != IBV_QPS_RTS ||
 	    !request->length || request->length > BURST_MAX_BYTES)
 		return false;
-	if (!endpoint->peer_record)
-		endpoint->peer_record = board_find_qp(outlet->board, qp->attr.dest_qp_num);
 
+	const struct qp_record *peer = peer_board_find_qp(&outlet->board, qp->attr.dest_qp_num);
 	uint64_t start = clock_now();
 	const void *data = request_view(qp, request, 0, request->length, engine->transport.scratch);
 
-	if (!endpoint->peer_record || !data || is_part_of_a_stream(engine, start))
+	if (!peer || !data || is_part_of_a_stream(engine, start))
 		return false;
 	outlet_begin_direct(outlet);
 
-	bool is_written = check_and_write(endpoint, outlet, request, data);
+	bool is_written = check_and_write(endpoint, outlet, peer, request, data);
 
 	outlet_end_direct(outlet);
 	if (!is_written)

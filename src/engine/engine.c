@@ -9,8 +9,64 @@
 #include "util/local.h"
 
 /* Guards `running`, and comes before the engine lock. */
-static pthread_mutex_t life_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t life_lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 static struct engine *running;
+/* A signal handler that forks may be holding either lock already. */
+static bool fork_took_life_lock, fork_took_engine_lock;
+
+int engine_refuse_handler(void)
+{
+	return refuse(EDEADLK, "a signal handler called this inside another verb: let the handler "
+			       "set a flag instead");
+}
+
+/* An epoll set knows its members by both their numbers and their files. */
+static int register_kick(const struct engine *engine, int operation)
+{
+	return epoll_ctl(engine->epoll, operation, engine->kick, &(struct epoll_event){ 0 });
+}
+
+bool engine_has_descriptors(const struct engine *engine)
+{
+	int saved = errno;
+	bool has_them = register_kick(engine, EPOLL_CTL_MOD) == 0;
+
+	errno = saved;
+	return has_them;
+}
+
+bool engine_check_descriptors(struct engine *engine)
+{
+	if (engine->is_abandoned || engine_has_descriptors(engine))
+		return !engine->is_abandoned;
+	explain("the program has closed the device's descriptors, which ends all its QPs: close "
+		"descriptors before opening the device");
+	/* From here on it is as unusable as a forked child's copy. */
+	engine->is_abandoned = engine->is_stopping = engine->device.inherited = true;
+	list_for_each(struct context, context, &engine->device.contexts, link)
+		context->events.descriptor = -1;
+	return false;
+}
+
+/* Takes the life lock, and forgets an engine that has been abandoned. */
+static int lock_life(void)
+{
+	if (pthread_mutex_lock(&life_lock))
+		return engine_refuse_handler();
+	if (!running)
+		return 0;
+	if (!lock_take_unless_interrupted(&running->lock)) {
+		pthread_mutex_unlock(&life_lock);
+		return engine_refuse_handler();
+	}
+
+	bool is_usable = engine_check_descriptors(running);
+
+	lock_release(&running->lock);
+	if (!is_usable)
+		running = NULL;
+	return 0;
+}
 
 static void close_own_descriptors(struct engine *engine)
 {
@@ -22,22 +78,23 @@ static void close_own_descriptors(struct engine *engine)
 
 static void before_fork(void)
 {
-	pthread_mutex_lock(&life_lock);
-	if (running)
-		engine_lock(running);
+	fork_took_life_lock = !pthread_mutex_lock(&life_lock);
+	fork_took_engine_lock =
+		fork_took_life_lock && running && lock_take_unless_interrupted(&running->lock);
 }
 
 static void after_fork_in_parent(void)
 {
-	if (running)
+	if (fork_took_engine_lock)
 		lock_release(&running->lock);
-	pthread_mutex_unlock(&life_lock);
+	if (fork_took_life_lock)
+		pthread_mutex_unlock(&life_lock);
 }
 
 /* A child that kept the sockets would hide its parent's death, and hold on to its QP numbers. */
 static void after_fork_in_child(void)
 {
-	if (running) {
+	if (fork_took_life_lock && running && engine_check_descriptors(running)) {
 		running->device.inherited = true;
 		leases_drop(&running->leases);
 		rings_drop(&running->rings);
@@ -46,10 +103,12 @@ static void after_fork_in_child(void)
 		subnet_member_forget(&running->subnet);
 		control_forget(&running->service);
 		close_own_descriptors(running);
-		lock_release(&running->lock);
 	}
+	if (fork_took_engine_lock)
+		lock_release(&running->lock);
 	running = NULL;
-	pthread_mutex_unlock(&life_lock);
+	/* Its owner had another thread ID. */
+	life_lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 }
 
 /* A program may exit without closing the device, and its last ACKs must still reach their hosts. */
@@ -61,7 +120,7 @@ static __attribute__((destructor)) void flush_at_exit(void)
 	if (pthread_mutex_trylock(&life_lock))
 		return;
 	if (running && (running->network.is_open || running->debugging.tap) &&
-	    lock_wait(&running->lock, limit)) {
+	    engine_has_descriptors(running) && lock_wait(&running->lock, limit)) {
 		debugging_see_exit(running);
 		engine_hurry(running);
 		engine_unlock(running);
@@ -122,6 +181,7 @@ static int set_up(struct engine *engine)
 	engine->kick = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	engine->watchdog = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
 	if (engine->epoll < 0 || engine->kick < 0 || engine->watchdog < 0 ||
+	    register_kick(engine, EPOLL_CTL_ADD) ||
 	    rings_init(&engine->rings, &engine->transport.sink, engine->epoll, board,
 		       engine->board_descriptor, model.fabric))
 		return refuse(errno, "cannot make the device's descriptors: %s", strerror(errno));
@@ -195,25 +255,31 @@ int engine_attach(struct context *context)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, handle_forks);
-	pthread_mutex_lock(&life_lock);
 
-	int error = attach(context);
+	int error = lock_life();
 
+	if (error)
+		return error;
+	error = attach(context);
 	pthread_mutex_unlock(&life_lock);
 	return error;
 }
 
-void engine_detach(struct context *context)
+int engine_detach(struct context *context)
 {
+	int error = lock_life();
+
+	if (error)
+		return error;
 	if (context->device->inherited) {
 		close_descriptor(&context->events.descriptor);
-		return;
+	} else {
+		engine_lock(running);
+		debugging_see_closing(running, context);
+		engine_destroy_all(context);
+		context_detach(context);
+		unlock_or_stop();
 	}
-	pthread_mutex_lock(&life_lock);
-	engine_lock(running);
-	debugging_see_closing(running, context);
-	engine_destroy_all(context);
-	context_detach(context);
-	unlock_or_stop();
 	pthread_mutex_unlock(&life_lock);
+	return 0;
 }

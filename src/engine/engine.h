@@ -70,6 +70,7 @@ struct engine {
 	int board_descriptor;
 	pthread_t thread;
 	bool is_stopping;
+	bool is_abandoned; /* the program has closed its descriptors */
 };
 
 static inline struct engine *engine_of(const struct object *object)
@@ -92,7 +93,14 @@ static inline enum thread_state engine_thread_state(const struct engine *engine)
 /* Attaches a new context, or one inherited through fork(), starting the engine if need be. */
 int engine_attach(struct context *context);
 /* Destroys the context's objects. The engine stops with its last context. */
-void engine_detach(struct context *context);
+int engine_detach(struct context *context);
+/* For a signal handler that has interrupted a verb, and calls another. Returns EDEADLK. */
+int engine_refuse_handler(void);
+
+/* Whether the numbers of the engine's descriptors still stand for them. It needs no lock. */
+bool engine_has_descriptors(const struct engine *engine);
+/* The same with the lock held. If they do not, the engine stops and never touches them again. */
+bool engine_check_descriptors(struct engine *engine);
 
 /* progress.c */
 

@@ -25,7 +25,7 @@ enum {
 uint64_t engine_next_deadline(const struct engine *engine)
 {
 	return min_u64(transport_next_alarm(&engine->transport),
-		       timers_next(&engine->device.moderation));
+		       min_u64(timers_next(&engine->device.moderation), engine->rings.retry_at));
 }
 
 static inline void flush(struct engine *engine)
@@ -92,6 +92,7 @@ void engine_catch_up(struct engine *engine)
 void engine_run_timers(struct engine *engine, uint64_t now)
 {
 	cq_run_timers(&engine->device, now);
+	rings_retry(&engine->rings, now);
 	if (transport_next_alarm(&engine->transport) > now)
 		return;
 	/* A timeout must never be due to an answer that was there to be read. */

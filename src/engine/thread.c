@@ -40,7 +40,8 @@ static void set_state(struct engine *engine, enum thread_state state)
 void engine_kick(struct engine *engine)
 {
 	set_state(engine, THREAD_SERVING);
-	eventfd_write(engine->kick, 1);
+	if (engine_check_descriptors(engine))
+		eventfd_write(engine->kick, 1);
 }
 
 static bool polled_within(const struct engine *engine, uint64_t period, uint64_t now)
@@ -63,6 +64,7 @@ enum wake_up {
 	BY_TIME,
 	BY_KICK,
 	BY_DESCRIPTOR, /* in the epoll set */
+	BY_LOSS,       /* of the descriptors */
 };
 
 /* Without the lock. */
@@ -75,6 +77,8 @@ static enum wake_up wait_for(struct engine *engine, uint64_t delay, bool with_wa
 	eventfd_t kicks;
 
 	ppoll(descriptors, with_watchdog ? 3 : 2, delay == NEVER ? NULL : &limit, NULL);
+	if (!engine_has_descriptors(engine))
+		return BY_LOSS;
 	if (descriptors[1].revents)
 		eventfd_read(engine->kick, &kicks);
 	if (descriptors[0].revents)
@@ -91,6 +95,8 @@ static void resume(struct thread *thread, enum wake_up wake_up)
 	engine_lock(engine);
 	set_state(engine, THREAD_SERVING);
 	rings_wake(&engine->rings);
+	if (wake_up == BY_LOSS)
+		engine_check_descriptors(engine);
 	if (wake_up == BY_DESCRIPTOR)
 		handle_descriptors(engine);
 }
@@ -231,6 +237,22 @@ static void ask_for_short_slices(void)
 	}
 }
 
+/* Present in a program that is built with ThreadSanitizer. */
+void AnnotateIgnoreWritesBegin(const char *file, int line) __attribute__((weak));
+void AnnotateIgnoreWritesEnd(const char *file, int line) __attribute__((weak));
+
+/*
+ * This thread stands for a card. ThreadSanitizer would see its copies, but not the peer's word that
+ * orders them, and blame the program. A sanitized build of our own does want them checked.
+ */
+static void tell_sanitizer(UNUSED void (*annotate)(const char *file, int line))
+{
+#ifndef __SANITIZE_THREAD__
+	if (annotate)
+		annotate(__FILE__, __LINE__);
+#endif
+}
+
 static void *run(void *argument)
 {
 	struct thread thread = { .engine = argument,
@@ -240,6 +262,7 @@ static void *run(void *argument)
 
 	pthread_setname_np(pthread_self(), "anyverbs");
 	ask_for_short_slices();
+	tell_sanitizer(AnnotateIgnoreWritesBegin);
 	engine_lock(engine);
 	while (!engine->is_stopping) {
 		if (serve(&thread))
@@ -248,6 +271,7 @@ static void *run(void *argument)
 			sleep_unless_needed(&thread);
 	}
 	engine_unlock(engine);
+	tell_sanitizer(AnnotateIgnoreWritesEnd);
 	return NULL;
 }
 

@@ -25,8 +25,8 @@ static void open_memory(struct outlet *outlet)
 	snprintf(name, sizeof(name), "/proc/%d/mem", outlet->end.pid);
 	outlet->memory = open(name, O_RDWR | O_CLOEXEC);
 	if (outlet->memory >= 0 && (pread(outlet->memory, &nonce, sizeof(nonce),
-					  (off_t)outlet->board->address) != sizeof(nonce) ||
-				    nonce != outlet->board->nonce))
+					  (off_t)outlet->board.head->address) != sizeof(nonce) ||
+				    nonce != outlet->board.head->nonce))
 		close_descriptor(&outlet->memory);
 }
 
@@ -35,7 +35,7 @@ bool outlet_can_write_directly(struct outlet *outlet)
 	uint32_t sleep =
 		atomic_load_explicit(&outlet->end.ring->consumer_sleep, memory_order_relaxed);
 
-	if (!sleep || sleep == outlet->end.woke || !outlet->board)
+	if (!sleep || sleep == outlet->end.woke || !outlet->board.head)
 		return false;
 	if (unlikely(!outlet->tried_memory))
 		open_memory(outlet);

@@ -241,8 +241,7 @@ static bool is_slow(struct path *path, uint32_t dest_qp, uint32_t ticket)
 {
 	struct outlet *outlet = to_outlet(path);
 	uint32_t unread = outlet->end.position.slots - ring_consumed(outlet->end.ring).slots;
-	const struct qp_record *record =
-		outlet->board ? board_find_qp(outlet->board, dest_qp) : NULL;
+	const struct qp_record *record = peer_board_find_qp(&outlet->board, dest_qp);
 
 	if (outlet->end.position.slots - ticket < unread ||
 	    (record && record->number == dest_qp && record->owes))
@@ -258,11 +257,11 @@ static void diagnose(struct path *path, uint32_t dest_qp, char *text, size_t roo
 {
 	struct outlet *outlet = to_outlet(path);
 
-	if (!outlet->board)
+	if (!outlet->board.head)
 		return;
 
-	const struct qp_record *record = board_find_qp(outlet->board, dest_qp);
-	struct note note = outlet->board->notes[dest_qp % BOARD_NOTES];
+	const struct qp_record *record = peer_board_find_qp(&outlet->board, dest_qp);
+	struct note note = outlet->board.head->notes[dest_qp % BOARD_NOTES];
 
 	note.text[sizeof(note.text) - 1] = '\0';
 	for (char *letter = note.text; *letter; letter++)

@@ -15,6 +15,8 @@
 #include "util/local.h"
 #include "util/version.h"
 
+#define RETRY_EVERY (5 * MILLISECOND)
+
 struct lease_name {
 	char text[48];
 };
@@ -40,6 +42,7 @@ int rings_init(struct rings *rings, struct sink *sink, int epoll, struct board *
 	rings->board = board;
 	rings->board_descriptor = board_descriptor;
 	rings->fabric = fabric;
+	rings->retry_at = NEVER;
 	list_init(&rings->inlets);
 	list_init(&rings->ungreeted);
 	list_init(&rings->outlets);
@@ -76,8 +79,8 @@ static void outlet_free(struct outlet *outlet)
 	for (size_t block = 0; block < MAX_BLOCKS; block++)
 		if (rings->by_block[block] == outlet)
 			rings->by_block[block] = NULL;
-	if (outlet->board)
-		munmap((void *)outlet->board, sizeof(*outlet->board));
+	peer_board_close(&outlet->board);
+	close_descriptor(&outlet->offer);
 	close_descriptor(&outlet->memory);
 	free(outlet);
 }
@@ -109,8 +112,8 @@ static void outlet_ready(struct watch *watch, uint32_t events)
 	bool is_alive = read_socket(&outlet->end, events, &descriptor);
 
 	/* Without the board there is no direct path and no diagnosis, but the ring works. */
-	if (descriptor >= 0 && !outlet->board)
-		outlet->board = local_memory_map(descriptor, sizeof(struct board), false);
+	if (descriptor >= 0 && !outlet->board.head)
+		peer_board_open(&outlet->board, descriptor);
 	close_descriptor(&descriptor);
 	if (!is_alive)
 		outlet_free(outlet);
@@ -131,11 +134,46 @@ static struct outlet *find_process(struct rings *rings, pid_t pid)
 	return NULL;
 }
 
-/* Takes over `socket`. */
-static struct outlet *outlet_create(struct rings *rings, int socket, pid_t pid)
+/*
+ * Returns false, with errno set, if the ring cannot reach its peer. A full backlog, or more
+ * descriptors on their way than ulimit -n allows, shows only that someone is slow: bursts then wait
+ * in the ring for another try.
+ */
+static bool offer_ring(struct outlet *outlet)
+{
+	struct ring_end *end = &outlet->end;
+	struct rings *rings = end->rings;
+	int *socket = &end->socket.descriptor;
+
+	if (*socket < 0) {
+		*socket = local_connect(lease_name(rings, outlet->block).text, &end->pid);
+		if (*socket >= 0 && watch_start(rings->epoll, &end->socket))
+			return false;
+	}
+	if (*socket >= 0 && local_send(*socket, "", 1, &outlet->offer, 1) == 0) {
+		close_descriptor(&outlet->offer);
+		return true;
+	}
+	if (errno != EAGAIN && errno != ETOOMANYREFS)
+		return false;
+	rings->retry_at = min_u64(rings->retry_at, clock_now() + RETRY_EVERY);
+	return true;
+}
+
+void rings_retry(struct rings *rings, uint64_t now)
+{
+	if (rings->retry_at > now)
+		return;
+	rings->retry_at = NEVER;
+	list_for_each_safe(struct outlet, outlet, &rings->outlets, end.link)
+		if (outlet->offer >= 0 && !offer_ring(outlet))
+			outlet_free(outlet);
+}
+
+/* Takes over `socket`, which is -1 if the peer's backlog was full. */
+static struct outlet *outlet_create(struct rings *rings, uint32_t block, int socket, pid_t pid)
 {
 	struct outlet *outlet = calloc(1, sizeof(*outlet));
-	int memory = -1;
 
 	if (!outlet) {
 		close_descriptor(&socket);
@@ -145,20 +183,21 @@ static struct outlet *outlet_create(struct rings *rings, int socket, pid_t pid)
 	outlet->path.is_local = true;
 	outlet->end =
 		(struct ring_end){ .rings = rings, .socket = { socket, outlet_ready }, .pid = pid };
+	outlet->block = block;
 	outlet->memory = -1;
 	list_init(&outlet->blocked);
 	list_append(&rings->outlets, &outlet->end.link);
-	outlet->end.ring = local_memory_create("anyverbs-ring", sizeof(struct ring), true, &memory);
+	outlet->end.ring =
+		local_memory_create("anyverbs-ring", sizeof(struct ring), true, &outlet->offer);
 	if (outlet->end.ring)
 		outlet->end.ring->captured_to = rings->captured_to;
+	if (outlet->end.ring && (socket < 0 || !watch_start(rings->epoll, &outlet->end.socket)) &&
+	    offer_ring(outlet))
+		return outlet;
 
-	bool failed = !outlet->end.ring || local_send(socket, "", 1, &memory, 1) ||
-		      watch_start(rings->epoll, &outlet->end.socket);
 	int error = errno;
 
-	close_descriptor(&memory);
-	if (!failed)
-		return outlet;
+	close_descriptor(&outlet->offer);
 	end_ring(&outlet->end);
 	free(outlet);
 	errno = error;
@@ -167,10 +206,10 @@ static struct outlet *outlet_create(struct rings *rings, int socket, pid_t pid)
 
 struct outlet *rings_connect(struct rings *rings, uint32_t block)
 {
-	pid_t pid;
+	pid_t pid = 0;
 	int socket = local_connect(lease_name(rings, block).text, &pid);
 
-	if (socket < 0)
+	if (socket < 0 && errno != EAGAIN)
 		return NULL;
 
 	/* A process with several blocks still gets one ring. */
@@ -179,7 +218,7 @@ struct outlet *rings_connect(struct rings *rings, uint32_t block)
 	if (outlet)
 		close_descriptor(&socket);
 	else
-		outlet = outlet_create(rings, socket, pid);
+		outlet = outlet_create(rings, block, socket, pid);
 	return rings->by_block[block] = outlet;
 }
 
@@ -274,6 +313,7 @@ void rings_drop(struct rings *rings)
 	list_for_each(struct outlet, outlet, &rings->outlets, end.link) {
 		close_descriptor(&outlet->end.socket.descriptor);
 		close_descriptor(&outlet->memory);
+		close_descriptor(&outlet->offer);
 	}
 	list_for_each(struct inlet, inlet, &rings->inlets, end.link)
 		close_descriptor(&inlet->end.socket.descriptor);

@@ -7,8 +7,9 @@
 
 #include <sys/types.h>
 
+#include "link/peer_board.h"
 #include "link/ring.h"
-#include "util/board.h"
+#include "util/clock.h"
 #include "util/watch.h"
 #include "wire/path.h"
 
@@ -44,8 +45,10 @@ struct outlet {
 	uint32_t watched;
 	bool is_watched, is_nudged;
 
-	const struct board *board; /* the peer's, once it has accepted */
-	int memory;                /* its /proc/PID/mem, or -1 */
+	uint32_t block; /* of QP numbers, by which it was found */
+	int offer;      /* the ring's descriptor until the peer has been sent it, and then -1 */
+	struct peer_board board; /* the peer's, once it has accepted */
+	int memory;              /* its /proc/PID/mem, or -1 */
 	bool tried_memory;
 };
 
@@ -76,6 +79,7 @@ struct rings {
 	uint32_t traffic;      /* one for each burst sent or received, and for each KiB; it wraps */
 	/* Set when there may be work of which no peer will tell. The engine's thread clears it. */
 	bool needs_look;
+	uint64_t retry_at; /* when to call rings_retry(), or NEVER */
 
 	const struct ring *reading; /* the source of the burst that the sink is being given */
 	uint64_t captured_to;       /* for each new ring */
@@ -100,6 +104,8 @@ int rings_listen(const struct rings *rings, uint32_t block);
 void rings_accept(struct rings *rings, int listener);
 
 struct outlet *rings_connect(struct rings *rings, uint32_t block);
+/* Tries again to send peers the rings that the kernel had no room to pass. */
+void rings_retry(struct rings *rings, uint64_t now);
 
 /* The path to the process that leases this QP number, or NULL with errno set. */
 static inline struct path *rings_find_path(struct rings *rings, uint32_t qp)

@@ -208,11 +208,11 @@ EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *given)
 		close(given->fd);
 		return;
 	}
-	pthread_mutex_lock(&session.lock);
+	session_lock();
 	list_for_each(struct id, id, &channel->ids, on_channel)
 		id_retire(id);
 	release(channel);
-	pthread_mutex_unlock(&session.lock);
+	session_unlock();
 }
 
 /* Returns NULL if the event that was counted has been dropped. */

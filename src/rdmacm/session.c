@@ -114,6 +114,18 @@ static int open_session(void)
 	return error;
 }
 
+void session_lock(void)
+{
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved_cancellation);
+	pthread_mutex_lock(&session.lock);
+}
+
+void session_unlock(void)
+{
+	pthread_mutex_unlock(&session.lock);
+	pthread_setcancelstate(saved_cancellation, NULL);
+}
+
 bool session_enter(const char *call)
 {
 	int error = call_begin(call);
@@ -122,8 +134,7 @@ bool session_enter(const char *call)
 		errno = error;
 		return false;
 	}
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved_cancellation);
-	pthread_mutex_lock(&session.lock);
+	session_lock();
 	error = session.context ? 0 : open_session();
 	return !error || session_leave(error) == 0;
 }
@@ -135,8 +146,7 @@ int session_cancellation(void)
 
 void session_exit(int error)
 {
-	pthread_mutex_unlock(&session.lock);
-	pthread_setcancelstate(saved_cancellation, NULL);
+	session_unlock();
 	call_end(error);
 }
 

@@ -41,6 +41,10 @@ struct session {
 
 extern struct session session;
 
+/* For work that cannot fail. The caller cannot be cancelled in between. */
+void session_lock(void);
+void session_unlock(void);
+
 /* Takes the lock and opens the device if need be. Returns false, with errno set, if it cannot. */
 bool session_enter(const char *call);
 /* Drops the lock, and sets errno unless `error` is 0. */

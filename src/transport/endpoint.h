@@ -80,6 +80,7 @@ struct responder {
 
 	/* Answers by free-running index: owed <= fresh <= end. Those from `fresh` on are unsent. */
 	struct answer *answers;
+	uint32_t kept; /* how many: 0, or a power of two */
 	uint32_t owed, fresh, end;
 
 	struct list turn;    /* on path->answering */
@@ -99,8 +100,6 @@ struct endpoint {
 	struct responder responder;
 	struct list user; /* on path->users */
 	struct list doomed;
-	const struct qp_record
-		*peer_record; /* the engine's, for the direct path; NULL on a new path */
 };
 
 static inline struct endpoint *to_endpoint(struct ibv_qp *qp)

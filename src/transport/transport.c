@@ -129,7 +129,6 @@ void endpoint_set_path(struct endpoint *endpoint, struct path *path)
 	list_remove(&endpoint->user);
 	list_append(&path->users, &endpoint->user);
 	endpoint->path = path;
-	endpoint->peer_record = NULL;
 	endpoint->requester.ticket = path->ticket;
 	endpoint->qp.record->can_answer = path->is_local;
 	endpoint->qp.record->is_remote = path->max_window && !path->is_local;

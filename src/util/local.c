@@ -128,10 +128,11 @@ ssize_t local_receive(int socket, void *message, size_t room, int *descriptors, 
 	return -1;
 }
 
-static void *map_unforked(int descriptor, size_t size, bool writable)
+static void *map_unforked(int descriptor, size_t offset, size_t size, bool writable)
 {
 	int protection = writable ? PROT_READ | PROT_WRITE : PROT_READ;
-	void *memory = mmap(NULL, size, protection, MAP_SHARED | MAP_NORESERVE, descriptor, 0);
+	void *memory =
+		mmap(NULL, size, protection, MAP_SHARED | MAP_NORESERVE, descriptor, (off_t)offset);
 
 	if (memory == MAP_FAILED)
 		return NULL;
@@ -155,7 +156,7 @@ void *local_memory_create(const char *name, size_t size, bool others_write, int 
 	}
 	*descriptor = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	if (*descriptor >= 0 && ftruncate(*descriptor, (off_t)size) == 0)
-		memory = map_unforked(*descriptor, size, true);
+		memory = map_unforked(*descriptor, 0, size, true);
 	if (memory &&
 	    fcntl(*descriptor, F_ADD_SEALS, others_write ? seals : seals | F_SEAL_FUTURE_WRITE)) {
 		munmap(memory, size);
@@ -176,7 +177,7 @@ int local_memory_copy(const char *name, const void *bytes, size_t size)
 	return descriptor;
 }
 
-void *local_memory_map(int descriptor, size_t size, bool writable)
+static bool stays_at(int descriptor, size_t size)
 {
 	int seals = fcntl(descriptor, F_GET_SEALS);
 	struct stat file;
@@ -184,7 +185,17 @@ void *local_memory_map(int descriptor, size_t size, bool writable)
 	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(descriptor, &file) ||
 	    (size_t)file.st_size != size) {
 		errno = EPROTO;
-		return NULL;
+		return false;
 	}
-	return map_unforked(descriptor, size, writable);
+	return true;
+}
+
+void *local_memory_map(int descriptor, size_t size, bool writable)
+{
+	return stays_at(descriptor, size) ? map_unforked(descriptor, 0, size, writable) : NULL;
+}
+
+void *local_memory_map_part(int descriptor, size_t size, size_t offset, size_t length)
+{
+	return stays_at(descriptor, size) ? map_unforked(descriptor, offset, length, false) : NULL;
 }

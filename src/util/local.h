@@ -38,6 +38,8 @@ void *local_memory_create(const char *name, size_t size, bool others_write, int 
 int local_memory_copy(const char *name, const void *bytes, size_t size);
 /* Maps another process's memory, once it is sure to stay `size` bytes long. */
 void *local_memory_map(int descriptor, size_t size, bool writable);
+/* The same for reading only, and for only `length` bytes at `offset`. */
+void *local_memory_map_part(int descriptor, size_t size, size_t offset, size_t length);
 
 /* Closes `*descriptor` unless it is -1, sets it to -1, and leaves errno alone. */
 void close_descriptor(int *descriptor);

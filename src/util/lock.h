@@ -14,6 +14,7 @@ struct lock {
 	pthread_spinlock_t held;
 	_Atomic uint32_t waiters;
 	_Atomic uint32_t has_sleepers; /* a futex */
+	_Atomic uintptr_t taker;       /* the thread that took it last */
 };
 
 static inline void lock_init(struct lock *lock)
@@ -21,11 +22,16 @@ static inline void lock_init(struct lock *lock)
 	pthread_spin_init(&lock->held, PTHREAD_PROCESS_PRIVATE);
 	atomic_init(&lock->waiters, 0);
 	atomic_init(&lock->has_sleepers, 0);
+	atomic_init(&lock->taker, 0);
 }
 
 static inline bool lock_try(struct lock *lock)
 {
-	return !pthread_spin_trylock(&lock->held);
+	if (pthread_spin_trylock(&lock->held))
+		return false;
+	atomic_store_explicit(&lock->taker, (uintptr_t)__builtin_thread_pointer(),
+			      memory_order_relaxed);
+	return true;
 }
 
 /* The lock is not fair: whoever takes it in a loop should stand aside while this holds. */
@@ -36,6 +42,8 @@ static inline bool lock_has_waiters(const struct lock *lock)
 
 /* Waits for the lock until `deadline`, which may be NEVER. Returns whether it has it. */
 bool lock_wait(struct lock *lock, uint64_t deadline);
+/* Takes the lock, unless the caller is a signal handler that has interrupted its holder. */
+bool lock_take_unless_interrupted(struct lock *lock);
 void lock_release_and_wake(struct lock *lock);
 
 static inline void lock_take(struct lock *lock)

@@ -127,9 +127,10 @@ EXPORT int ibv_close_device(struct ibv_context *context)
 {
 	if (call_begin(__func__))
 		return -1;
-	engine_detach(to_context(context));
+	if (call_end(engine_detach(to_context(context))))
+		return -1;
 	free(to_context(context));
-	return call_end(0);
+	return 0;
 }
 
 EXPORT int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)

@@ -2,10 +2,20 @@
 
 int verb_refuse_inherited(const struct object *object)
 {
+	if (engine_of(object)->is_abandoned)
+		return refuse(EINVAL,
+			      "the %s ended when the program closed the device's descriptors: make "
+			      "another",
+			      object_kind_name(object->kind));
 	return refuse(
 		EINVAL,
 		"the %s was made before fork(), and stays the parent's: make another in the child",
 		object_kind_name(object->kind));
+}
+
+static int lock_for_verb(struct engine *engine)
+{
+	return lock_take_unless_interrupted(&engine->lock) ? 0 : call_end(engine_refuse_handler());
 }
 
 int verb_enter(struct ibv_context *context, const char *name)
@@ -17,8 +27,7 @@ int verb_enter(struct ibv_context *context, const char *name)
 		return error;
 	if (unlikely(ours->device->inherited) && (error = engine_attach(ours)))
 		return call_end(error);
-	engine_lock(context_engine(ours));
-	return 0;
+	return lock_for_verb(context_engine(ours));
 }
 
 int verb_enter_object(struct object *object, const char *name)
@@ -29,8 +38,7 @@ int verb_enter_object(struct object *object, const char *name)
 		return error;
 	if (object->device->inherited)
 		return call_end(verb_refuse_inherited(object));
-	engine_lock(engine_of(object));
-	return 0;
+	return lock_for_verb(engine_of(object));
 }
 
 int verb_leave(struct ibv_context *context, int error)

@@ -76,8 +76,12 @@ static inline int verb_lock_for_posting(struct qp *qp)
 /* Returns 0 with every lock held that posting needs, or a refusal with none. */
 static inline int verb_begin_posting(struct qp *qp)
 {
-	if (qp->sends.is_extended)
+	if (qp->sends.is_extended) {
+		/* A forked child's copy of this lock may be held for good. */
+		if (unlikely(qp->object.device->inherited))
+			return verb_refuse_inherited(&qp->object);
 		pthread_spin_lock(&qp->sends.lock);
+	}
 
 	int error = verb_lock_for_posting(qp);
 
