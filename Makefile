@@ -13,7 +13,7 @@ CONFIGURE = cmake -G Ninja -S . -B $(BUILD) --log-level=WARNING -DANYVERBS_WERRO
 ctest-in = ctest --test-dir $(1) --parallel $$(nproc) --output-on-failure --no-tests=error
 CTEST = $(call ctest-in,$(BUILD))
 
-.PHONY: all dependencies install package demo configure-tests build-tests test test-interop test-conda lint bench clean
+.PHONY: all dependencies install package demo configure-tests build-tests test soak test-interop test-conda lint bench clean
 .PHONY: configure-address configure-thread test-address test-thread build-fuzzers fuzz fuzz-soak cross-arm64
 .NOTPARALLEL:
 
@@ -48,6 +48,10 @@ build-tests: configure-tests
 # A test with a label belongs to a target of its own.
 test: build-tests
 	$(CTEST) --tests-regex '$(TESTS)' --label-exclude .
+
+# The long forms of the robustness tests. `make soak SEED=2` draws other moments and sequences.
+soak: build-tests fuzz-soak
+	$(CTEST) --label-regex soak --verbose
 
 # Against the kernel's Soft-RoCE, in a QEMU guest.
 test-interop: build-tests
