@@ -79,12 +79,8 @@ int udp_link_join(struct udp_link *link, const union ibv_gid *group);
 bool udp_link_drain(struct udp_link *link);
 
 /*
- * Sends all that is queued. The owner calls it before it lets go of a link that `is_urgent`, and
+ * Sends what is queued: all of it if the link `is_urgent`, and otherwise all but a batch that only
+ * waits for the window. The owner calls it before it lets go of a link that `is_urgent`, and
  * otherwise soon: when it runs out of work, or within about a millisecond.
  */
 void udp_link_flush(struct udp_link *link);
-
-static inline bool udp_link_has_unsent(const struct udp_link *link)
-{
-	return !list_is_empty(&link->unsent);
-}

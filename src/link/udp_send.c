@@ -245,7 +245,9 @@ static bool note_request(struct udp_path *path, const struct burst *request)
 	path->is_streaming |= is_streaming;
 	if (!is_streaming && path->streamed_at && clock_now() - path->streamed_at > STREAM_PAUSE)
 		path->streamed_at = 0;
-	return is_streaming || path->streamed_at;
+	/* Nobody waits for the middle of a message while half a window is ahead of it. */
+	return is_streaming || path->streamed_at ||
+	       (!(request->flags & BURST_LAST) && path->path.in_flight > path->path.max_window / 2);
 }
 
 bool udp_path_send(struct path *base, const struct route *route, const struct burst *burst,
@@ -281,10 +283,21 @@ static void flush(struct udp_path *path)
 	path->is_streaming = false;
 }
 
+/* The peer has plenty to go on with, and its next ACK will let the transport fill the batch. */
+static bool will_be_filled(const struct udp_path *path)
+{
+	return !list_is_empty(&path->path.waiting) && !path->has_ack && path->batch_count == 1 &&
+	       path->path.in_flight > 4 * path->batches[0].count + BATCH_MAX_PACKETS;
+}
+
 void udp_link_flush(struct udp_link *link)
 {
-	while (udp_link_has_unsent(link))
-		flush(container_of(list_pop(&link->unsent), struct udp_path, unsent));
+	list_for_each_safe(struct udp_path, path, &link->unsent, unsent) {
+		if (!link->is_urgent && will_be_filled(path))
+			continue;
+		list_remove(&path->unsent);
+		flush(path);
+	}
 	link->is_urgent = false;
 }
 

@@ -28,8 +28,9 @@ without_the_option_no_port_is_open_and_a_request_to_another_host_says_so() {
 	stop server
 }
 
+# It must say why even when not asked to.
 opening_fails() {
-	refused opener anyverbs run "${@:2}" ibv_devinfo
+	ANYVERBS_VERBOSE=0 refused opener anyverbs run "${@:2}" ibv_devinfo
 	expect opener "$1"
 }
 
