@@ -38,7 +38,7 @@ static size_t take_addresses(struct id *id, const struct id *listener)
 {
 	struct rdma_addr *addresses = &id->rdma.route.addr;
 	const struct cm_binding *binding = &listener->binding;
-	struct cm_ip_header header;
+	struct cm_ip_header header = { 0 };
 	struct ibv_gid_entry entry;
 
 	if (binding->family == AF_IB) {
@@ -211,13 +211,28 @@ static void take_news(struct id *id, const struct cm_notice *notice,
 		connect_finish(id);
 }
 
+/* Only a request makes an id, and only a message that is news to one makes an event. */
+static bool is_coherent(const struct cm_notice *notice, const struct cm_message *message)
+{
+	bool is_request = message->kind == CM_REQ || message->kind == CM_SIDR_REQ;
+
+	if (notice->state >= CM_STATE_COUNT)
+		return false;
+	if (notice->cause != CM_CAUSE_MESSAGE)
+		return !notice->listener;
+	return is_request == (notice->listener != 0) && message->kind && message->kind != CM_MRA;
+}
+
 static void take_notice(UNUSED struct control_user *user, struct control_message *received)
 {
 	const struct cm_notice *notice = (const void *)received->body;
 	struct cm_message message;
 
-	if (received->header.type != CM_EVENT || received->header.length < sizeof(*notice) ||
-	    (!cm_decode(&message, notice->mad) && notice->cause == CM_CAUSE_MESSAGE))
+	if (received->header.type != CM_EVENT || received->header.length < sizeof(*notice))
+		return;
+	if (!cm_decode(&message, notice->mad))
+		message.kind = 0;
+	if (!is_coherent(notice, &message))
 		return;
 
 	struct id *id = id_find(notice->endpoint);

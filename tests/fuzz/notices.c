@@ -112,6 +112,9 @@ void fuzz_seeds(void)
 		seed_notice(NOTICE, 2, kind, CM_ESTABLISHED, CM_CAUSE_MESSAGE);
 		seed_notice(NOTICE, 2, kind, CM_TIMEWAIT, CM_CAUSE_TIMEOUT);
 		seed_notice(NOTICE, 2, kind, CM_CLOSED, CM_CAUSE_TIMEWAIT_EXIT);
+		/* Only two kinds are requests; some others have no room for the addresses. */
+		seed_notice(REQUEST, 0, kind, CM_REQ_RECEIVED, CM_CAUSE_TIMEOUT);
+		seed_notice(REQUEST, 0, kind, CM_REQ_RECEIVED, CM_CAUSE_MESSAGE);
 		seed_end(4);
 	}
 }
