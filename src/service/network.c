@@ -13,6 +13,7 @@
 #include "util/board.h"
 
 /* The port outlasts its last user by this much, so that peers hear of their disconnection. */
+#define QP_NUMBER_BITS 24
 #define LINGER SECOND
 #define REOPEN_PAUSE (20 * MILLISECOND)
 #define MAD_SOCKET_BUFFER (4u << 20)
@@ -182,6 +183,11 @@ static bool agree_on_terms(struct request *request)
 	const struct network_join *wanted = request->body;
 	bool same_interface = wanted->interface == terms.interface;
 
+	if (wanted->block_shift > QP_NUMBER_BITS) {
+		request_refuse(request, EINVAL, "block_shift is %u, but a QP number has %d bits",
+			       wanted->block_shift, QP_NUMBER_BITS);
+		return false;
+	}
 	if (same_interface && wanted->block_shift == terms.block_shift &&
 	    request->client->greeting.device == device)
 		return true;

@@ -368,6 +368,9 @@ static void seed_other_families(void)
 	ASK(0, STATUS_NEXT_PROCESS, (struct status_process){ 0 });
 	ASK(0, STATUS_COUNTERS, (char){ 0 });
 	ASK(0, HOST_FIND_HOP, (struct hop_request){ host(1), host(1), .is_local = true });
+	/* A shift that is too wide once became the terms of all. */
+	ASK(0, NETWORK_JOIN, (struct network_join){ "lo", 1, 99 });
+	ASK(0, NETWORK_STEER, (uint32_t){ 1 });
 	ASK(0, NETWORK_JOIN, (struct network_join){ "lo", 1, 12 });
 	ASK(0, NETWORK_STEER, (uint32_t){ 1 });
 	SEED_STEP(RAW, 0, (struct control_header){ .type = STATUS_COUNTERS, .sequence = 1 });
