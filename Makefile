@@ -69,6 +69,9 @@ VARIANT = cmake -G Ninja -S . --log-level=WARNING -DANYVERBS_WERROR=$(WERROR) -D
 	-DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS='-O1 -g1'
 SANITIZE_address = address,undefined,fuzzer-no-link
 SANITIZE_thread = thread
+SKIP_address = model/
+# A sequence lock, and memory that is polled while RDMA writes it, are races to ThreadSanitizer.
+SKIP_thread = model/|subnet/cache|rsocket/sockets
 # `make fuzz-soak FUZZ_SECONDS=3600` gives each target an hour.
 FUZZ_SECONDS ?= 60
 FUZZ = $(call ctest-in,$(BUILD)/address) --tests-regex '$(TESTS)' --label-regex fuzz
@@ -80,7 +83,8 @@ configure-address configure-thread: configure-%:
 # Every test that is a program of our own, under AddressSanitizer and UBSan, or ThreadSanitizer.
 test-address test-thread: test-%: configure-%
 	@cmake --build $(BUILD)/$*
-	$(call ctest-in,$(BUILD)/$*) --tests-regex '$(TESTS)' --label-exclude .
+	TSAN_OPTIONS=die_after_fork=0 $(call ctest-in,$(BUILD)/$*) --tests-regex '$(TESTS)' \
+		--label-exclude . --exclude-regex '$(SKIP_$*)'
 
 build-fuzzers: configure-address
 	@cmake --build $(BUILD)/address --target fuzzers

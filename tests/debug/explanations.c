@@ -50,7 +50,11 @@ static void going_on_with_other_work_is_quiet(void)
 static void going_on_through_another_library_is_quiet(void)
 {
 	ask_for_too_much();
-	assert_non_null(rdma_create_event_channel());
+
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+
+	assert_non_null(channel);
+	rdma_destroy_event_channel(channel);
 }
 
 static void a_search_that_ends_on_a_failure_is_quiet(void)

@@ -1,8 +1,10 @@
 /* What users write: the value of each option, and the files that options name. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "fuzz/fuzz.h"
 #include "subnet/saquery.h"
+#include "util/local.h"
 #include "util/settings.h"
 
 /* A refusal says why, and an accepted subnet knows the way to itself. */
@@ -47,12 +49,34 @@ static bool try_subnet_file(char *text, size_t length)
 	return is_valid;
 }
 
+/* A profile only ever lowers a limit. */
+static bool try_profile_file(const char *text, size_t length)
+{
+	int file = local_memory_copy("fuzz", text, length);
+	struct profile_limits limits = { .device.orig_attr.max_qp = 1000 };
+	struct profile profile;
+	char name[32];
+
+	snprintf(name, sizeof(name), "/proc/self/fd/%d", file);
+
+	bool is_valid = !profile_load(&profile, name);
+
+	require(file >= 0 && !close(file));
+	if (is_valid)
+		profile_apply(&profile, &limits);
+	require((unsigned)limits.device.orig_attr.max_qp <= 1000);
+	return is_valid;
+}
+
 /* The text is OPTION=VALUE. */
 static bool try_option(const char *text)
 {
 	size_t length = strcspn(text, "=");
 	struct settings settings = { 0 };
 
+	/* A value may name a file, and none outside the working folder is ours to open. */
+	if (strchr(text, '/'))
+		return false;
 	for (const struct setting *setting = setting_table; setting->option && text[length];
 	     setting++)
 		if (strlen(setting->option) == length && !strncmp(setting->option, text, length))
@@ -67,8 +91,9 @@ unsigned fuzz_run(const uint8_t *bytes, size_t length)
 	require(text);
 	memcpy(text, bytes, length);
 
-	unsigned accepted = memchr(text, '\n', length) ? try_subnet_file(text, length)
-						       : try_option(text) + try_subnet_name(text);
+	unsigned accepted = memchr(text, '\n', length)
+				    ? try_subnet_file(text, length) + try_profile_file(text, length)
+				    : try_option(text) + try_subnet_name(text);
 
 	free(text);
 	return accepted;
@@ -100,6 +125,17 @@ static void seed_subnet_file(void)
 	free(subnet);
 }
 
+static void seed_profile_file(const char *name)
+{
+	FILE *file = fopen(name, "re");
+	char text[8192];
+
+	require(file);
+	seed_bytes(text, fread(text, 1, sizeof(text), file));
+	seed_end(1);
+	fclose(file);
+}
+
 void fuzz_seeds(void)
 {
 	static const char *const texts[] = {
@@ -117,9 +153,20 @@ void fuzz_seeds(void)
 		"path-sl=1",
 		"path-cache=0",
 		"verbose=1",
+		"quiet=0",
+		"strict=1",
+		"capture=a.pcap",
+		"profile=rxe",
+		"fault=drop=5%,opcode=write,qp=@2;corrupt=0.5,silent,qp=0x12",
+		"fault=delay=0.1,by=1.5ms;reorder=1;duplicate=1%",
+		"fault=fail=ibv_reg_mr,nth=1,errno=ENOMEM",
+		"fault=status=REM_ACCESS_ERR,chance=0.1",
+		"fault=port=down,after=2s,for=500us;fatal,after=1s;memlock=64K",
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
 		seed_text(texts[i]);
 	seed_subnet_file();
+	seed_profile_file(PROFILES "/rxe.txt");
+	seed_profile_file(PROFILES "/connectx-6.txt");
 }

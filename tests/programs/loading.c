@@ -30,6 +30,8 @@ static struct ibv_device *first_device(void *verbs)
 	static struct ibv_device **list;
 	int count = 0;
 
+	if (list)
+		FIND(verbs, ibv_free_device_list, "IBVERBS_1.1")(list);
 	list = FIND(verbs, ibv_get_device_list, "IBVERBS_1.1")(&count);
 	assert_int_equal(count, 1);
 	return list[0];
