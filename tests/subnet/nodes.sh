@@ -126,8 +126,11 @@ a_look_up_succeeds_with_no_route_if_there_is_no_sa_or_no_service() {
 	cp -a "$BUILD/lib/anyverbs" /tmp/broken/lib
 	add-host 2
 	rm /tmp/broken/lib/anyverbs/anyverbs-service
-	on 2 run broken /tmp/broken/bin/anyverbs run --subnet torus:6 subnet_node --ask 6
+	# The service would also be found beside the anyverbs on the PATH.
+	on 2 run broken env PATH=/nowhere /tmp/broken/bin/anyverbs run --subnet torus:6 \
+		"$(command -v subnet_node)" --ask 6
 	expect broken '^answer: none$'
+	expect broken 'cannot find anyverbs-service|cannot open the device'
 	on 2 run whole anyverbs run --subnet torus:6 subnet_node --ask 6
 	expect whole '^answer: 1$'
 }
