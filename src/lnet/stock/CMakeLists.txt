@@ -16,8 +16,8 @@ add_compile_definitions(_GNU_SOURCE)
 
 # Only LNet's own header is copied, so the probes do not see verbs_ext.h.
 configure_file(${root}/include/anyverbs/lnet.h include/anyverbs/lnet.h COPYONLY)
-configure_file(${root}/src/util/version.h.in include/util/version.h)
-include_directories(${root}/src ${PROJECT_BINARY_DIR}/include)
+configure_file(${root}/src/util/version.h.in generated/util/version.h)
+include_directories(${root}/src ${PROJECT_BINARY_DIR}/include ${PROJECT_BINARY_DIR}/generated)
 include(${root}/cmake/Parts.cmake)
 add_subdirectory(${root}/src/util util)
 
