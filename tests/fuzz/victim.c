@@ -250,6 +250,8 @@ static struct work make_work(struct step step)
 
 	if (opcodes[work.opcode].traits & OPCODE_ATOMIC)
 		half = length = sizeof(uint64_t);
+	if (work.opcode == IBV_WR_RDMA_READ && is_efa())
+		half = length; /* it takes only one piece */
 	work.sges[0] = (struct ibv_sge){ IOVA + ZONE_BYTES - half, half, key };
 	work.sges[1] = (struct ibv_sge){ IOVA, length - half, key };
 	work.sge_count -= length == half;
