@@ -325,7 +325,7 @@ static void seed_exchange(enum rdma_port_space space, const enum cm_kind *kinds,
 static void seed_restatements(void)
 {
 	seed_greeting(0, DEVICE_ROCE);
-	for (uint8_t state = 0; state < CM_STATE_COUNT; state++) {
+	for (int state = 0; state < CM_STATE_COUNT; state++) {
 		struct cm_command request = command_for(CM_REQ, RDMA_PS_TCP);
 		struct cm_statement statement = { .binding = { .endpoint = 1 + state,
 							       .port = state % 2 * state },
@@ -347,7 +347,7 @@ static void seed_subnet(void)
 	GIVE(0, SUBNET_ATTACH, GIFT_SUBNET, (struct subnet_place){ .lid = 2 });
 	ASK(0, SUBNET_LOOK_UP, (struct subnet_look_up){ .query = { .slid = 1, .dlid = 3 } });
 	ASK(0, SUBNET_MAD, (struct umad_sa_packet){ 0 });
-	for (uint16_t type = SUBNET_CACHE; type < SUBNET_MAD; type++)
+	for (int type = SUBNET_CACHE; type < SUBNET_MAD; type++)
 		GIVE(0, type, GIFT_SUBNET, (struct subnet_look_up){ 0 });
 	GIVE(0, SUBNET_SET, GIFT_BODY,
 	     (struct subnet){ .kind = SUBNET_TORUS, .torus = { { 3, 1, 1 } }, .node_count = 3 });
@@ -360,7 +360,7 @@ static void seed_subnet(void)
 static void seed_other_families(void)
 {
 	seed_greeting(0, DEVICE_ROCE);
-	for (uint16_t type = MULTICAST_ATTACH; type <= MULTICAST_SUBSCRIBE; type++)
+	for (int type = MULTICAST_ATTACH; type <= MULTICAST_SUBSCRIBE; type++)
 		ASK(0, type, (struct multicast_member){ .group.raw = { 0xff }, .qp = 2 });
 	ASK(0, MULTICAST_ATTACH, (struct multicast_member){ .group.raw = { 0xff }, .qp = 3 });
 	ASK(0, XRC_HOLD, (struct xrc_file){ .may_create = true });
