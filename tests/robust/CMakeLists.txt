@@ -3,8 +3,9 @@ target_link_libraries(robust_common PUBLIC fixture control util)
 
 # Each also has a long form, for `make soak`.
 foreach(name awkward crashes model scale)
-  add_device_test(${name} LIBRARIES robust_common)
-  register_test(${name}/soak 2 ${SANDBOX} unprivileged env SOAK=1 anyverbs run robust_${name})
+  add_device_test(${name} OPTIONS --quiet LIBRARIES robust_common)
+  register_test(${name}/soak 2 ${SANDBOX} unprivileged env SOAK=1
+    anyverbs run --quiet robust_${name})
   set_tests_properties(robust/${name}/soak PROPERTIES LABELS soak TIMEOUT 3600)
 endforeach()
 

@@ -111,7 +111,8 @@ static void open_within(int resource, rlim_t from, rlim_t step)
 			    errno == EAGAIN);
 		set_limit(resource, before.rlim_cur);
 		assert_true(!context || ibv_close_device(context) == 0);
-		assert_int_equal(count_descriptors(getpid()), descriptors);
+		/* The first explanation that is held back opens a pipe, which stays. */
+		assert_in_range(count_descriptors(getpid()), descriptors, descriptors + 2);
 	} while (!context);
 	assert_true(refusals > 1);
 	ibv_free_device_list(list);
