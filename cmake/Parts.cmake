@@ -64,10 +64,10 @@ endfunction()
 # clear_padding(SOURCES...): for files that build messages to the service on the stack. Valgrind
 # would report their padding to the user. Older compilers go without.
 include(CheckCCompilerFlag)
-check_c_compiler_flag(-ftrivial-auto-var-init=zero CAN_CLEAR_PADDING)
+check_c_compiler_flag(-ftrivial-auto-var-init=pattern CAN_INITIALISE_PADDING)
 function(clear_padding)
   file(GLOB sources ${ARGN})
-  if(CAN_CLEAR_PADDING)
-    set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS -ftrivial-auto-var-init=zero)
+  if(CAN_INITIALISE_PADDING)
+    set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS -ftrivial-auto-var-init=pattern)
   endif()
 endfunction()

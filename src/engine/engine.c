@@ -85,7 +85,7 @@ static void before_fork(void)
 
 static void after_fork_in_parent(void)
 {
-	if (fork_took_engine_lock)
+	if (running && fork_took_engine_lock)
 		lock_release(&running->lock);
 	if (fork_took_life_lock)
 		pthread_mutex_unlock(&life_lock);
@@ -104,7 +104,7 @@ static void after_fork_in_child(void)
 		control_forget(&running->service);
 		close_own_descriptors(running);
 	}
-	if (fork_took_engine_lock)
+	if (running && fork_took_engine_lock)
 		lock_release(&running->lock);
 	running = NULL;
 	/* Its owner had another thread ID. */
@@ -271,7 +271,7 @@ int engine_detach(struct context *context)
 
 	if (error)
 		return error;
-	if (context->device->inherited) {
+	if (!running || context->device->inherited) {
 		close_descriptor(&context->events.descriptor);
 	} else {
 		engine_lock(running);

@@ -44,6 +44,24 @@ struct conversation {
 
 static struct memory memory;
 
+/* A doomed process counts its steps, so that its death falls alike on a slow or a fast machine. */
+static struct doom {
+	uint64_t steps; /* 0 if it is not doomed */
+	uint64_t delay; /* after the last of them */
+} doom;
+
+static void take_step(void)
+{
+	struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL };
+	struct itimerspec when = { .it_value = clock_to_timespec(doom.delay) };
+	timer_t timer;
+
+	if (!doom.steps || --doom.steps)
+		return;
+	assert_int_equal(timer_create(CLOCK_MONOTONIC, &event, &timer), 0);
+	assert_int_equal(timer_settime(timer, 0, &when, NULL), 0);
+}
+
 static enum ibv_wr_opcode opcode_of(unsigned step)
 {
 	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_RDMA_WRITE_WITH_IMM,
@@ -62,6 +80,7 @@ static enum rdma_cm_event_type next_event(struct conversation *talk)
 {
 	struct rdma_cm_event *event;
 
+	take_step();
 	if (!is_readable(talk->events->fd, PATIENCE_MS))
 		fail_msg("no CM event came");
 	assert_int_equal(rdma_get_cm_event(talk->events, &event), 0);
@@ -125,6 +144,8 @@ static void post_step(struct conversation *talk, unsigned step)
 		       .wr.rdma = { talk->theirs.address + (remote - (uint8_t *)&memory),
 				    talk->theirs.rkey } };
 
+	if (step % 8 == 0)
+		take_step();
 	assert_int_equal(ibv_post_send(talk->id->qp, &wr, &bad), 0);
 	talk->owed++;
 }
@@ -134,6 +155,8 @@ static void check_completion(struct conversation *talk, const struct ibv_wc *wc)
 	unsigned step = wc->wr_id % RECEIVE;
 	uint32_t length = length_of(step);
 
+	if (talk->owed % 8 == 0)
+		take_step();
 	assert_true(talk->owed-- > 0);
 	if (wc->status != IBV_WC_SUCCESS) {
 		assert_true(wc->status == IBV_WC_RETRY_EXC_ERR ||
@@ -207,6 +230,7 @@ static enum outcome converse(struct conversation *talk, bool is_connected, bool 
 		if (!talk->has_ended)
 			await_end(talk);
 	}
+	take_step();
 	rdma_destroy_qp(talk->id);
 	assert_int_equal(ibv_dereg_mr(talk->mr) | ibv_destroy_cq(cq) |
 				 ibv_destroy_comp_channel(channel) | rdma_destroy_id(talk->id),
@@ -287,39 +311,30 @@ static uint64_t random_moment(uint64_t *random)
 	return 1 + random_below(random, 16 * MILLISECOND >> random_below(random, 3));
 }
 
-static void die_after(uint64_t delay)
+static void call_until_killed(UNUSED struct process parent, void *fate)
 {
-	struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL };
-	struct itimerspec when = { .it_value = clock_to_timespec(delay) };
-	timer_t timer;
-
-	assert_int_equal(timer_create(CLOCK_MONOTONIC, &event, &timer), 0);
-	assert_int_equal(timer_settime(timer, 0, &when, NULL), 0);
-}
-
-static void call_until_killed(UNUSED struct process parent, void *delay)
-{
-	die_after(*(uint64_t *)delay);
+	doom = *(struct doom *)fate;
+	take_step();
 	for (;;)
 		assert_int_equal(call(), WHOLE);
 }
 
-static void answer_until_killed(struct process parent, void *delay)
+static void answer_until_killed(struct process parent, void *fate)
 {
 	struct rdma_cm_id *listener = start_listening();
 
 	meet(parent);
-	die_after(*(uint64_t *)delay);
+	doom = *(struct doom *)fate;
 	for (;;)
 		assert_int_equal(answer(listener), WHOLE);
 }
 
 /* The outcomes are counted in `seen`. Only the death may spoil a conversation. */
-static void outlive_one_peer(bool peer_calls, uint64_t delay, unsigned seen[OUTCOME_COUNT])
+static void outlive_one_peer(bool peer_calls, struct doom fate, unsigned seen[OUTCOME_COUNT])
 {
 	struct rdma_cm_id *listener = peer_calls ? start_listening() : NULL;
 	struct process peer =
-		child_start(peer_calls ? call_until_killed : answer_until_killed, &delay);
+		child_start(peer_calls ? call_until_killed : answer_until_killed, &fate);
 	enum outcome outcome = WHOLE;
 	siginfo_t death;
 
@@ -352,15 +367,17 @@ TEST(a_killed_peer_costs_only_its_own_connections_and_leaves_nothing)
 	/* The direct path between our own two sides may yet open /proc/PID/mem. */
 	unsigned ours = count_descriptors(getpid()) + 1, its = count_descriptors(service);
 
-	/* On a slow machine the peer may seldom live long enough to connect, so its life grows. */
-	for (unsigned wanted = quick_or_long(100, 1000);
-	     kills < wanted || !seen[BROKEN] || !seen[WHOLE]; kills++) {
-		assert_true(kills < 10 * wanted);
-		outlive_one_peer(kills % 2, random_moment(&random) << kills / wanted, seen);
+	for (; kills < quick_or_long(100, 1000); kills++) {
+		/* Up to about a conversation and a half. */
+		struct doom fate = { .steps = 1 + random_below(&random, 16) };
+
+		fate.delay = 1 + random_below(&random, MILLISECOND >> kills % 5);
+		outlive_one_peer(kills % 2, fate, seen);
 		write_and_read_back(a);
 	}
 	print_message("%u kills: %u conversations were whole, %u broken and %u never began\n",
 		      kills, seen[WHOLE], seen[BROKEN], seen[UNCONNECTED]);
+	assert_true(seen[WHOLE] && seen[BROKEN] && seen[UNCONNECTED]);
 	await_that(count_descriptors(getpid()) <= ours);
 	await_that(count_descriptors(service) <= its);
 }

@@ -33,6 +33,8 @@ static struct usage usage_now(void)
 
 static struct usage report(const char *what, uint64_t count, struct usage before)
 {
+	count = max_u64(count, 1);
+
 	struct usage now = usage_now();
 	struct usage each = {
 		(now.time - before.time) / count,
@@ -176,7 +178,7 @@ enum {
 static void take_part(struct process parent, UNUSED void *argument)
 {
 	struct side *side = SIDE(.size = job.count * SHARE, .depth = MAX_PROCESSES);
-	struct ibv_qp *qps[MAX_PROCESSES];
+	struct ibv_qp *qps[MAX_PROCESSES] = { 0 };
 	struct contact *own = job.contacts[job.self];
 
 	/* The usual limit, which also bounds how many descriptors can be on their way. */
