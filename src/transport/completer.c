@@ -90,20 +90,24 @@ static COLD void take_fatal_nak(struct endpoint *endpoint, uint8_t syndrome)
 }
 
 /* An ACK names the last PSN that arrived, and a NAK the first that was not accepted. */
+static void take_syndrome(struct endpoint *endpoint, uint8_t syndrome, uint64_t psn)
+{
+	unsigned kind = syndrome & SYNDROME_KIND;
+
+	if (!acknowledge(endpoint, psn + (kind == SYNDROME_ACK)) || syndrome == NAK_SEQUENCE)
+		recovery_on_gap(endpoint);
+	else if (kind == SYNDROME_RNR)
+		recovery_on_rnr(endpoint, syndrome & SYNDROME_VALUE);
+	else if (kind == SYNDROME_NAK)
+		take_fatal_nak(endpoint, syndrome);
+}
+
 static void take_ack(struct endpoint *endpoint, const struct burst *burst, int64_t ahead)
 {
 	struct requester *requester = &endpoint->requester;
-	uint8_t syndrome = burst->syndrome;
-	unsigned kind = syndrome & SYNDROME_KIND;
 
-	if (ahead >= 0 && !acknowledge(endpoint, requester->acked + ahead + (kind == SYNDROME_ACK)))
-		recovery_on_gap(endpoint);
-	else if (ahead >= 0 && syndrome == NAK_SEQUENCE)
-		recovery_on_gap(endpoint);
-	else if (ahead >= 0 && kind == SYNDROME_RNR)
-		recovery_on_rnr(endpoint, syndrome & SYNDROME_VALUE);
-	else if (ahead >= 0 && kind == SYNDROME_NAK)
-		take_fatal_nak(endpoint, syndrome);
+	if (ahead >= 0)
+		take_syndrome(endpoint, burst->syndrome, requester->acked + ahead);
 	if (unlikely(burst->flags & BURST_RESUME) && requester->rnr_waiting)
 		recovery_on_resume(endpoint);
 }

@@ -323,7 +323,7 @@ TEST(uc_loses_whole_messages_and_damages_none)
 	struct node *source = &simulation->nodes[0], *target = &simulation->nodes[1];
 	struct work receive = node_work(target, 0, 0, LENGTH);
 	struct endpoint *ends[2];
-	struct ibv_wc wc;
+	struct ibv_wc wc = { 0 };
 	int delivered = 0;
 
 	simulation_connect(simulation, IBV_QPT_UC,
