@@ -75,6 +75,7 @@ static int compare(const void *a, const void *b)
 static double ping_pong(void (*tell)(uint64_t), struct line *inbox, int trips)
 {
 	uint64_t times[101], value = 0;
+	size_t middle = ARRAY_SIZE(times) / 2;
 
 	for (size_t run = 0; run < ARRAY_SIZE(times); run++) {
 		uint64_t start = clock_now();
@@ -89,7 +90,7 @@ static double ping_pong(void (*tell)(uint64_t), struct line *inbox, int trips)
 		times[run] = clock_now() - start;
 	}
 	qsort(times, ARRAY_SIZE(times), sizeof(*times), compare);
-	return (double)times[ARRAY_SIZE(times) / 2] / (2.0 * trips * MICROSECOND);
+	return (double)times[middle] / (2.0 * trips * MICROSECOND);
 }
 
 static double stream(size_t size)

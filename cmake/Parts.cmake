@@ -62,12 +62,13 @@ function(add_abi_library target)
 endfunction()
 
 # clear_padding(SOURCES...): for files that build messages to the service on the stack. Valgrind
-# would report their padding to the user. Older compilers go without.
+# would report their padding to the user. Older compilers go without. It must be zeroes: libfabric
+# 1.17 takes the flags of an EFA datagram's completion from whatever was left on the stack.
 include(CheckCCompilerFlag)
-check_c_compiler_flag(-ftrivial-auto-var-init=pattern CAN_INITIALISE_PADDING)
+check_c_compiler_flag(-ftrivial-auto-var-init=zero CAN_ZERO_PADDING)
 function(clear_padding)
   file(GLOB sources ${ARGN})
-  if(CAN_INITIALISE_PADDING)
-    set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS -ftrivial-auto-var-init=pattern)
+  if(CAN_ZERO_PADDING)
+    set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS -ftrivial-auto-var-init=zero)
   endif()
 endfunction()

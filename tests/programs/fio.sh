@@ -4,7 +4,8 @@
 
 moves_16_mib() {
 	local job=("${metered[@]}" fio --name=job --ioengine=rdma --port=8998 --bs=64k --size=16m)
-	start server stdbuf -oL "${job[@]}" --rw=read --iodepth=16
+	# fio allows no RNR retry, so the server posts a receive for every SEND in advance.
+	start server stdbuf -oL "${job[@]}" --rw=read --iodepth=256
 	await_output server 'waiting for connection'
 	run client "${job[@]}" --rw=write --hostname=10.77.0.1 --verb="$1"
 	finish server

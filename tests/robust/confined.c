@@ -111,8 +111,9 @@ static void open_within(int resource, rlim_t from, rlim_t step)
 			    errno == EAGAIN);
 		set_limit(resource, before.rlim_cur);
 		assert_true(!context || ibv_close_device(context) == 0);
-		/* The first explanation that is held back opens a pipe, which stays. */
-		assert_in_range(count_descriptors(getpid()), descriptors, descriptors + 2);
+		/* An explanation that is held back has a pipe, until a later call succeeds. */
+		ibv_free_device_list(ibv_get_device_list(NULL));
+		assert_int_equal(count_descriptors(getpid()), descriptors);
 	} while (!context);
 	assert_true(refusals > 1);
 	ibv_free_device_list(list);
