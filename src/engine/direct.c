@@ -51,7 +51,7 @@ static bool check_and_write(struct endpoint *endpoint, struct outlet *outlet,
 
 static bool is_part_of_a_stream(struct engine *engine, uint64_t now)
 {
-	engine->direct_run = now - engine->direct_ended_at < engine->direct_took / 3
+	engine->direct_run = now - engine->direct_ended_at < engine->direct_took / 2
 				     ? engine->direct_run + 1
 				     : 0;
 	return engine->direct_run >= LONGEST_RUN;

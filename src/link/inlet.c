@@ -11,8 +11,14 @@ enum {
 	/* A stream of bursts up to this size is limited by cache misses, not by copying. */
 	SMALL_BURST = 8192,
 	READ_AHEAD = 16,
-	/* Each look at a stream's progress stalls its producer, so this many polls pass between. */
-	REST_POLLS = 120,
+	/*
+	 * Each look at a stream's progress stalls its producer, but a long run keeps a requester
+	 * with a full queue waiting. So the polls that pass between looks adapt to give runs of
+	 * this size.
+	 */
+	BEST_RUN = 32,
+	SHORTEST_REST = 8,
+	LONGEST_REST = 160,
 
 	/* A parked ACK has not come with a reply after this many polls: it is worth a look. */
 	PARKED_POLLS = 128,
@@ -184,7 +190,11 @@ static inline uint32_t slots_in_stream(struct inlet *inlet)
 	ready = (int32_t)(inlet->known - end->position.slots);
 	for (int32_t i = 0; i < ready && i < READ_AHEAD; i++)
 		__builtin_prefetch(ring_slot(end->ring, end->position.slots + i));
-	inlet->rest = ready < BATCH_SLOTS ? REST_POLLS : 0;
+	if (ready < BEST_RUN)
+		inlet->extra_rest = min_u64(inlet->extra_rest + 4, LONGEST_REST - SHORTEST_REST);
+	else
+		inlet->extra_rest -= min_u64(inlet->extra_rest, 4);
+	inlet->rest = ready < BATCH_SLOTS ? SHORTEST_REST + inlet->extra_rest : 0;
 	if (ready > 0)
 		return min_u64(ready, BATCH_SLOTS);
 	inlet->is_streaming = ++inlet->idle_polls < 3;

@@ -56,6 +56,7 @@ struct inlet {
 	struct ring_end end;
 	uint32_t known; /* the slots before this have been produced */
 	uint32_t rest;  /* polls to skip */
+	uint32_t extra_rest;
 	uint32_t idle_polls;
 	bool took_parked; /* the ACK that the next slot carries has been delivered */
 	bool is_streaming, is_waiting;

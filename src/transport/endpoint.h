@@ -28,6 +28,7 @@ struct requester {
 	uint32_t ticket;    /* the path's, after our latest burst */
 	uint32_t charged;   /* packets counted in the path's in_flight */
 	uint32_t reads;     /* READ and atomic requests in flight */
+	uint8_t streaming;  /* how many more bursts are to be marked as part of a stream */
 	bool rnr_waiting;
 	bool is_draining; /* in SQD, with started requests unfinished */
 

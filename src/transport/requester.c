@@ -230,7 +230,7 @@ static inline uint32_t unfinished_requests(const struct endpoint *endpoint)
 	return qp->sends.tail - atomic_load_explicit(&qp->reaping.sends, memory_order_relaxed);
 }
 
-static inline void describe(struct burst *burst, const struct endpoint *endpoint,
+static inline void describe(struct burst *burst, struct endpoint *endpoint,
 			    const struct request *request, uint32_t offset)
 {
 	burst_begin(burst, endpoint, wire_forms[request->opcode].operation,
@@ -239,8 +239,13 @@ static inline void describe(struct burst *burst, const struct endpoint *endpoint
 	burst->rkey = request->rkey;
 	burst->total = request->length;
 	burst->srq = request->srq;
+	/* A stream's queue runs low each time that the program catches up on its completions. */
 	if (unfinished_requests(endpoint) > STREAMING_REQUESTS)
+		endpoint->requester.streaming = 2 * STREAMING_REQUESTS;
+	if (endpoint->requester.streaming) {
+		endpoint->requester.streaming--;
 		burst->flags = BURST_STREAMING;
+	}
 }
 
 static inline uint8_t last_flags(const struct request *request)
