@@ -32,10 +32,13 @@ static inline bool key_covers(const struct key_entry *entry, uint64_t address, u
 	return offset <= entry->length && length <= entry->length - offset;
 }
 
-static inline bool key_permits(const struct key_entry *entry, const struct access *access)
+static ALWAYS_INLINE bool key_permits(const struct key_entry *entry, const struct access *access)
 {
-	return entry->key == access->key && entry->domain == access->domain &&
-	       entry->rights & access->right && (!entry->qp || entry->qp == access->qp) &&
+	/* Two plain comparisons get merged into one wide load of narrow stores, which stalls. */
+	uint32_t difference = (entry->key ^ access->key) | (entry->domain ^ access->domain);
+
+	return !difference && entry->rights & access->right &&
+	       (!entry->qp || entry->qp == access->qp) &&
 	       key_covers(entry, access->address, access->length);
 }
 
@@ -49,7 +52,7 @@ COLD void key_explain(struct device *device, uint32_t value, uint32_t domain, ui
 		      uint32_t right, uint64_t address, uint64_t length);
 
 /* Returns the entry that permits `access`, or NULL with device->reason set. */
-static inline const struct key_entry *key_check(struct device *device, struct access access)
+static ALWAYS_INLINE const struct key_entry *key_check(struct device *device, struct access access)
 {
 	const struct key_entry *entry = key_slot(device, access.key);
 

@@ -62,8 +62,9 @@ static inline const void *memory_view(struct device *device, const struct key_en
 }
 
 /* Writes to a checked range; `last` if these bytes end their message. */
-static inline bool memory_write(struct device *device, const struct key_entry *entry,
-				uint64_t address, const void *from, uint32_t length, bool last)
+static ALWAYS_INLINE bool memory_write(struct device *device, const struct key_entry *entry,
+				       uint64_t address, const void *from, uint32_t length,
+				       bool last)
 {
 	void *to = to_pointer(key_host_address(entry, address));
 
@@ -86,8 +87,8 @@ int memory_populate(uint64_t address, uint64_t length, bool writable);
 int memory_check_populating(void);
 int memory_check_kernel_copies(void);
 
-static inline const struct key_entry *sge_check(struct device *device, const struct ibv_sge *sge,
-						uint32_t domain, uint32_t right)
+static ALWAYS_INLINE const struct key_entry *
+sge_check(struct device *device, const struct ibv_sge *sge, uint32_t domain, uint32_t right)
 {
 	return key_check(device, (struct access){ .key = sge->lkey,
 						  .domain = domain,
@@ -105,8 +106,8 @@ bool buffer_write_pieces(struct device *device, struct buffer buffer, uint64_t o
 			 const void *from, uint32_t length);
 
 /* As memory_view(). The buffer is long enough, and `length` is not 0. */
-static inline const void *buffer_view(struct device *device, struct buffer buffer, uint64_t offset,
-				      uint32_t length, void *scratch)
+static ALWAYS_INLINE const void *buffer_view(struct device *device, struct buffer buffer,
+					     uint64_t offset, uint32_t length, void *scratch)
 {
 	const struct ibv_sge *sge = buffer.sges;
 
@@ -119,8 +120,8 @@ static inline const void *buffer_view(struct device *device, struct buffer buffe
 }
 
 /* As memory_write(). The buffer is long enough. If a key is bad, nothing is written. */
-static inline bool buffer_write(struct device *device, struct buffer buffer, uint64_t offset,
-				const void *from, uint32_t length, bool last)
+static ALWAYS_INLINE bool buffer_write(struct device *device, struct buffer buffer, uint64_t offset,
+				       const void *from, uint32_t length, bool last)
 {
 	const struct ibv_sge *sge = buffer.sges;
 

@@ -86,8 +86,9 @@ static inline enum outcome check_enabled(const struct arrival *arrival, uint32_t
 	return DONE;
 }
 
-static inline const struct key_entry *check_rkey(const struct arrival *arrival, uint32_t right,
-						 uint32_t rkey, uint64_t address, uint64_t length)
+static ALWAYS_INLINE const struct key_entry *check_rkey(const struct arrival *arrival,
+							uint32_t right, uint32_t rkey,
+							uint64_t address, uint64_t length)
 {
 	return key_check(arrival->device, (struct access){ .key = rkey,
 							   .domain = arrival->inbox.domain,

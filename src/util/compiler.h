@@ -9,6 +9,8 @@
 #define COLD __attribute__((cold, noinline))
 /* For the few entry points of the data path: inlines all that they call, but for what is COLD. */
 #define FLAT __attribute__((flatten))
+/* Inlined early enough that a structure passed to it is never built in memory. */
+#define ALWAYS_INLINE inline __attribute__((always_inline))
 #define UNUSED __attribute__((unused))
 #define PRINTF(string, first) __attribute__((format(printf, string, first)))
 
