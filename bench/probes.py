@@ -83,7 +83,12 @@ def perftest(
     words += [] if chosen is Unit.MICROSECONDS else ["-N"]
 
     def run() -> float:
-        rows = rows_starting(place.pair(18515, words, words), size)
+        # perftest times the processor's clock, and has no figures when that was too unsteady.
+        for _ in range(5):
+            output = place.pair(18515, words, words)
+            if "Correlation coefficient" not in output:
+                break
+        rows = rows_starting(output, size)
         if chosen is Unit.MICROSECONDS:
             return statistics.mean(row[5 if isinstance(place, Crowd) else 4] for row in rows)
         per_second = rows[0][4] * 1e6 if size < MIB else rows[0][3] * MIB / size
