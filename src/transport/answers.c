@@ -33,6 +33,7 @@ void answers_owe_ack(struct endpoint *endpoint, uint8_t syndrome)
 
 	responder->syndrome = syndrome;
 	responder->ack_flags = 0;
+	responder->ack_lag = 0;
 	if (!responder->owes_ack) {
 		responder->owes_ack = true;
 		schedule(endpoint);
@@ -53,6 +54,26 @@ static COLD bool keep_more(struct responder *responder, uint32_t limit)
 	responder->answers = answers;
 	responder->kept = kept;
 	return true;
+}
+
+/*
+ * The ACK usually names the latest PSN. But Soft-RoCE takes an ACK that names a READ or an atomic
+ * for its response, and completes it without its data. So then it names the duplicate's own.
+ */
+void answers_ack_duplicate(struct endpoint *endpoint, uint32_t lag)
+{
+	struct responder *responder = &endpoint->responder;
+	const struct answer *latest =
+		responder->end ? answer_at(responder, responder->end - 1) : NULL;
+
+	if (responder->owes_ack) {
+		responder->ack_lag = min_u64(responder->ack_lag, lag);
+		return;
+	}
+	answers_owe_ack(endpoint, ACK_UNLIMITED);
+	if (latest &&
+	    ((latest->first_psn + latest->packets) & PSN_MASK) == endpoint->qp.record->expected_psn)
+		responder->ack_lag = lag;
 }
 
 bool answers_have_room(struct endpoint *endpoint)
@@ -193,7 +214,8 @@ static bool send_ack(struct endpoint *endpoint)
 	bool is_nak = responder->syndrome != ACK_UNLIMITED;
 	struct burst burst;
 
-	burst_begin(&burst, endpoint, BURST_ACK, endpoint->qp.record->expected_psn - !is_nak);
+	burst_begin(&burst, endpoint, BURST_ACK,
+		    endpoint->qp.record->expected_psn - !is_nak - responder->ack_lag);
 	burst.flags = BURST_FIRST | BURST_LAST | responder->hints | responder->ack_flags;
 	burst.msn = responder->msn & PSN_MASK;
 	burst.syndrome = responder->syndrome;

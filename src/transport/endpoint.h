@@ -69,6 +69,7 @@ struct responder {
 	bool owes_ack;
 	uint8_t syndrome, ack_flags; /* of that ACK */
 	uint8_t hints;               /* BURST_STREAMING if the latest request had it */
+	uint32_t ack_lag;            /* how many PSNs before the latest it names */
 	bool has_naked;              /* the expected PSN has been asked for */
 	bool is_failing;             /* a fatal NAK is owed or sent */
 	bool has_heard;              /* from its peer, since entering RTR */

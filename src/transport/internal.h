@@ -240,6 +240,8 @@ void responder_stop(struct endpoint *endpoint);
 /* answers.c: sends what the responder owes. */
 
 void answers_owe_ack(struct endpoint *endpoint, uint8_t syndrome);
+/* For a SEND or WRITE whose last packet lies `lag` PSNs before the latest that was accepted. */
+void answers_ack_duplicate(struct endpoint *endpoint, uint32_t lag);
 /* Returns false, with device->reason set, if the peer has too many requests outstanding. */
 bool answers_have_room(struct endpoint *endpoint);
 void answers_add(struct endpoint *endpoint, const struct answer *answer);

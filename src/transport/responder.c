@@ -479,8 +479,8 @@ static void take_duplicate(struct endpoint *endpoint, const struct burst *burst,
 		rest.length -= repeated << burst->mtu_shift;
 		accept_burst(endpoint, &rest,
 			     (const char *)payload + (repeated << burst->mtu_shift));
-	} else if (!endpoint->responder.owes_ack) {
-		answers_owe_ack(endpoint, ACK_UNLIMITED);
+	} else {
+		answers_ack_duplicate(endpoint, repeated - burst_packet_count(burst));
 	}
 }
 
