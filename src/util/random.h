@@ -3,7 +3,8 @@
 
 #include "util/compiler.h"
 
-/* Fills `bytes` from the kernel's generator. */
+/* Fills `bytes` from the kernel's generator; if that is out of reach, from the clock, and says so.
+ */
 void random_fill(void *bytes, size_t length);
 
 /* Draws unpredictable numbers in bulk, so that few cost a system call. Zeroed memory is empty. */

@@ -18,6 +18,7 @@
 #include "robust/common.h"
 #include "util/board.h"
 #include "util/local.h"
+#include "util/random.h"
 #include "util/version.h"
 
 enum {
@@ -61,6 +62,7 @@ static void work_under_filters(UNUSED struct process parent, UNUSED void *argume
 		SYS_bpf,
 		SYS_mbind,
 		SYS_unshare,
+		SYS_getrandom,
 	};
 	static char bytes[8];
 
@@ -82,6 +84,22 @@ static void work_under_filters(UNUSED struct process parent, UNUSED void *argume
 TEST(a_seccomp_filter_costs_only_what_needs_the_calls_that_it_refuses)
 {
 	in_child(work_under_filters, NULL);
+}
+
+static void draw_without_the_kernel(UNUSED struct process parent, UNUSED void *argument)
+{
+	uint64_t first[2] = { 0 }, second[2] = { 0 };
+
+	forbid(SYS_getrandom);
+	forbid(SYS_openat);
+	random_fill(first, sizeof(first));
+	random_fill(second, sizeof(second));
+	assert_true(first[0] != second[0] && first[1] != second[1] && first[0] != first[1]);
+}
+
+TEST(random_numbers_still_differ_with_no_way_to_the_kernels)
+{
+	in_child(draw_without_the_kernel, NULL);
 }
 
 static void set_limit(int resource, rlim_t value)
@@ -261,6 +279,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		DEVICE_TEST(a_seccomp_filter_costs_only_what_needs_the_calls_that_it_refuses),
+		DEVICE_TEST(random_numbers_still_differ_with_no_way_to_the_kernels),
 		DEVICE_TEST(opening_under_too_low_a_limit_is_refused_and_leaves_nothing),
 		DEVICE_TEST(a_ring_waits_until_the_kernel_will_pass_its_descriptor),
 		DEVICE_TEST(a_stopped_peer_with_a_full_backlog_is_slow_and_not_dead),
