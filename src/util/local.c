@@ -26,6 +26,16 @@ void close_descriptor(int *descriptor)
 	errno = saved;
 }
 
+uint64_t descriptor_identity(int descriptor)
+{
+	int saved = errno;
+	struct stat file;
+	bool is_open = descriptor >= 0 && fstat(descriptor, &file) == 0;
+
+	errno = saved;
+	return is_open ? (uint64_t)file.st_dev << 32 ^ file.st_ino : 0;
+}
+
 static int open_socket(const char *name, struct sockaddr_un *address, socklen_t *length)
 {
 	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };

@@ -43,3 +43,9 @@ void *local_memory_map_part(int descriptor, size_t size, size_t offset, size_t l
 
 /* Closes `*descriptor` unless it is -1, sets it to -1, and leaves errno alone. */
 void close_descriptor(int *descriptor);
+
+/*
+ * A program may close our descriptors, and reuse their numbers. This tells a socket or a pipe from
+ * any other file, and is 0 for none. It cannot tell eventfds, timers or epoll sets apart.
+ */
+uint64_t descriptor_identity(int descriptor);

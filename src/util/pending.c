@@ -25,7 +25,8 @@ static struct pending {
 	const char *call;
 	uint64_t text_kind;
 	int pipe[2];
-} entries[MAX_PENDING]; /* oldest first */
+	uint64_t identity; /* of the pipe */
+} entries[MAX_PENDING];    /* oldest first */
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 _Atomic unsigned pending_count;
@@ -46,8 +47,17 @@ static void unlock(int state)
 	pthread_setcancelstate(state, NULL);
 }
 
+/* If the program has closed the pipe, the service has printed the text. */
+static void forget_lost_ends(struct pending *entry)
+{
+	for (size_t end = 0; end < ARRAY_SIZE(entry->pipe); end++)
+		if (descriptor_identity(entry->pipe[end]) != entry->identity)
+			entry->pipe[end] = -1;
+}
+
 static void close_pipe(struct pending *entry)
 {
+	forget_lost_ends(entry);
 	close_descriptor(&entry->pipe[0]);
 	close_descriptor(&entry->pipe[1]);
 }
@@ -57,7 +67,10 @@ static bool settle(unsigned index, enum verdict verdict)
 {
 	struct pending *entry = &entries[index];
 	char text[SAY_MAX_BYTES + 1] = "";
-	bool is_ours = read(entry->pipe[0], text, SAY_MAX_BYTES) > 0;
+
+	forget_lost_ends(entry);
+
+	bool is_ours = entry->pipe[0] >= 0 && read(entry->pipe[0], text, SAY_MAX_BYTES) > 0;
 
 	if (is_ours && verdict == TELL)
 		say(text);
@@ -95,6 +108,7 @@ static bool entrust(struct pending *entry, const char *text)
 
 	if (pipe2(entry->pipe, O_CLOEXEC | O_NONBLOCK))
 		return false;
+	entry->identity = descriptor_identity(entry->pipe[0]);
 
 	int descriptors[] = { entry->pipe[0], STDERR_FILENO };
 	int witness = local_connect(PENDING_WITNESS_NAME, &pid);
@@ -135,7 +149,7 @@ static void add(struct pending *entry, const char *text)
 void pending_add(enum pending_kind kind, const char *call, const char *text)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	struct pending entry = { pthread_self(), kind, call, say_kind(text), { -1, -1 } };
+	struct pending entry = { pthread_self(), kind, call, say_kind(text), { -1, -1 }, 0 };
 
 	pthread_once(&once, watch_exit_and_fork);
 

@@ -1,12 +1,14 @@
 /* When an explanation is printed, and when it is not. */
 #include <rdma/rdma_cma.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "debug/hearing.h"
+#include "robust/descriptors.h"
 
 #define TOO_MUCH "ibv_create_qp: cap.max_inline_data is 5000"
 
@@ -197,6 +199,25 @@ TEST(a_flood_is_cut_short_and_hides_nothing_else)
 	assert_int_equal(hearing_finish(&hearing), 6);
 }
 
+static void close_everything_after_a_mistake(void)
+{
+	make_a_mistake();
+	take_over_descriptors(&(struct process){ .socket = STDIN_FILENO });
+	assert_non_null(open_device());
+	expect_descriptors_untouched();
+	fputs("all is well\n", stderr);
+}
+
+TEST(a_program_that_closes_all_descriptors_is_told_and_keeps_its_new_ones)
+{
+	struct hearing hearing;
+
+	hearing_start(&hearing, close_everything_after_a_mistake);
+	hearing_await(&hearing, "ibv_reg_mr: ");
+	hearing_await(&hearing, "all is well");
+	hearing_finish(&hearing);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -212,6 +233,7 @@ int main(void)
 		SCENE(another_threads_work_is_no_recovery, TOO_MUCH),
 		DEVICE_TEST(however_the_program_ends_it_is_told_once),
 		DEVICE_TEST(a_program_that_hangs_is_told_and_not_again_at_its_exit),
+		DEVICE_TEST(a_program_that_closes_all_descriptors_is_told_and_keeps_its_new_ones),
 		DEVICE_TEST(a_flood_is_cut_short_and_hides_nothing_else),
 	};
 

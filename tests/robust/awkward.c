@@ -6,12 +6,12 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "robust/common.h"
+#include "robust/descriptors.h"
 
 /* For signal handlers, exit handlers and threads. */
 static struct side *the_side;
@@ -162,20 +162,13 @@ TEST(a_daemon_loses_its_parents_qps_and_can_make_its_own)
 static void close_everything(struct process parent, UNUSED void *argument)
 {
 	struct side *side = SIDE();
-	int pairs[20][2];
-	char byte;
 
 	connect_across(side, parent);
 	meet(parent);
-	parent.socket = dup2(parent.socket, 3);
-	closefrom(4);
-	for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
-		assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pairs[i]), 0);
+	take_over_descriptors(&parent);
 	assert_int_equal(ibv_close_device(side->context), 0);
 	stand_by(parent, NULL);
-	/* The device's numbers are the program's now: none was closed or written to. */
-	for (size_t i = 0; i < 2 * ARRAY_SIZE(pairs); i++)
-		assert_true(read(pairs[i / 2][i % 2], &byte, 1) < 0 && errno == EAGAIN);
+	expect_descriptors_untouched();
 }
 
 TEST(a_program_that_closes_all_descriptors_can_open_the_device_again)
