@@ -19,8 +19,21 @@
 #define PATIENCE_SECONDS 30
 /* How many services may die under one call before we give up. */
 #define ATTEMPTS 8
+/* After that, a watched connection goes on trying: more often than a new service waits for it. */
+#define RETRY_PERIOD (500 * MILLISECOND)
 /* Lets go of the owner's lock now and then under a flood of notices. */
 #define NOTICES_AT_ONCE 64
+
+static bool is_lost(int descriptor, uint64_t identity)
+{
+	return descriptor >= 0 && descriptor_identity(descriptor) != identity;
+}
+
+bool control_is_lost(const struct control *control)
+{
+	return control->is_open && (is_lost(control->member, control->member_identity) ||
+				    is_lost(control->watch.descriptor, control->socket_identity));
+}
 
 /* Returns 0 when it is worth trying again, or ETIMEDOUT. */
 static int await(const struct control *control, short events, uint64_t deadline)
@@ -142,6 +155,7 @@ static int reach(struct control *control)
 	pid_t pid;
 
 	control->watch.descriptor = local_connect(CONTROL_SERVICE_NAME, &pid);
+	control->socket_identity = descriptor_identity(control->watch.descriptor);
 	if (control->watch.descriptor >= 0)
 		return 0;
 	if (errno == EACCES)
@@ -159,18 +173,30 @@ static int reach(struct control *control)
 
 static void hang_up(struct control *control)
 {
-	if (control->options.epoll >= 0)
+	if (control->options.epoll >= 0) {
 		watch_end(control->options.epoll, &control->watch);
+		watch_end(control->options.epoll, &control->retry);
+	}
 	close_descriptor(&control->watch.descriptor);
 }
 
-/* A new service holds a connection to our member socket for as long as it should wait for us. */
-static void release_service(const struct control *control)
+/*
+ * A new service holds a connection to our member socket for as long as it should wait for us.
+ * Only the latest is kept: those before it are from services that have died.
+ */
+static void take_waiter(struct control *control)
 {
-	int waiter;
+	for (int next; (next = accept4(control->member, NULL, NULL, SOCK_CLOEXEC)) >= 0;
+	     control->waiter = next)
+		close_descriptor(&control->waiter);
+}
 
-	while ((waiter = accept4(control->member, NULL, NULL, SOCK_CLOEXEC)) >= 0)
-		close(waiter);
+static int restate_all(struct control *control)
+{
+	for (struct control_user *user = control->users; user; user = user->next)
+		if (user->restate)
+			user->restate(user);
+	return exchange(control, &(struct control_call){ .type = SESSION_READY });
 }
 
 static int join_once(struct control *control)
@@ -181,24 +207,35 @@ static int join_once(struct control *control)
 		error = greet(control);
 	if (error)
 		return error;
-	for (struct control_user *user = control->users; user; user = user->next)
-		if (user->restate)
-			user->restate(user);
-	error = exchange(control, &(struct control_call){ .type = SESSION_READY });
+
+	/* Taken after the last reply, it might be that of a successor which has been told nothing.
+	 */
+	take_waiter(control);
+	error = restate_all(control);
+	if (!error)
+		close_descriptor(&control->waiter);
 	if (error || control->options.epoll < 0)
 		return error;
-	release_service(control);
 	error = watch_start(control->options.epoll, &control->watch);
 	return error ? refuse(error, "cannot watch the service: %s", strerror(error)) : 0;
 }
 
+/* Otherwise a program that only waits for events would never have a service again. */
+static void retry_later(struct control *control)
+{
+	if (control->member >= 0 && !watch_start_timer(control->options.epoll, &control->retry))
+		watch_set_timer(&control->retry, clock_now() + RETRY_PERIOD);
+}
+
 static int join(struct control *control)
 {
+	/* The owner's lock is held, so once the service is known to be failing we are brief. */
+	int attempts = control->retry.descriptor >= 0 ? 3 : 2 * ATTEMPTS;
 	int error = EPIPE;
 
 	control->is_joining = true;
 	hang_up(control);
-	for (int attempt = 0; attempt < 2 * ATTEMPTS && error == EPIPE; attempt++) {
+	for (int attempt = 0; attempt < attempts && error == EPIPE; attempt++) {
 		/* Whoever has bound the name may need a moment to listen, or to finish dying. */
 		if (attempt > 1)
 			poll(NULL, 0, attempt * attempt);
@@ -207,6 +244,8 @@ static int join(struct control *control)
 			hang_up(control);
 	}
 	control->is_joining = false;
+	if (error)
+		retry_later(control);
 	if (error == EPIPE)
 		return refuse(EIO, "anyverbs-service exits as soon as it starts; run it by hand to "
 				   "see why");
@@ -217,6 +256,10 @@ void control_poll(struct control *control)
 {
 	struct control_message message;
 
+	if (!control->is_open || control_is_lost(control))
+		return;
+	if (control->retry.descriptor >= 0)
+		join(control);
 	for (int i = 0; i < NOTICES_AT_ONCE && control->watch.descriptor >= 0; i++) {
 		int error = control_read(control->watch.descriptor, &message);
 
@@ -232,6 +275,11 @@ void control_poll(struct control *control)
 static void on_ready(struct watch *watch, UNUSED uint32_t events)
 {
 	control_poll(container_of(watch, struct control, watch));
+}
+
+static void on_retry(struct watch *watch, UNUSED uint32_t events)
+{
+	control_poll(container_of(watch, struct control, retry));
 }
 
 void control_add_user(struct control *control, struct control_user *user)
@@ -257,6 +305,7 @@ static int become_member(struct control *control)
 						     : CONTROL_MEMBER_PREFIX,
 		 token);
 	control->member = local_listen(name);
+	control->member_identity = descriptor_identity(control->member);
 	if (control->member < 0)
 		return refuse(errno, "cannot make a local socket: %s", strerror(errno));
 	return 0;
@@ -267,7 +316,9 @@ int control_open(struct control *control, const struct control_options *options)
 	*control = (struct control){ .options = *options,
 				     .users = control->users,
 				     .watch = { -1, on_ready },
+				     .retry = { -1, on_retry },
 				     .member = -1,
+				     .waiter = -1,
 				     .is_open = true };
 
 	int error = join(control);
@@ -282,16 +333,18 @@ int control_open(struct control *control, const struct control_options *options)
 
 void control_forget(struct control *control)
 {
-	if (!control->is_open)
-		return;
-	close_descriptor(&control->watch.descriptor);
-	close_descriptor(&control->member);
+	if (control->is_open && !control_is_lost(control)) {
+		close_descriptor(&control->watch.descriptor);
+		close_descriptor(&control->retry.descriptor);
+		close_descriptor(&control->member);
+		close_descriptor(&control->waiter);
+	}
 	control->is_open = false;
 }
 
 void control_close(struct control *control)
 {
-	if (control->is_open)
+	if (control->is_open && !control_is_lost(control))
 		hang_up(control);
 	control_forget(control);
 }
@@ -300,6 +353,9 @@ int control_call(struct control *control, struct control_call *call)
 {
 	if (!control->is_open)
 		return refuse(ENODEV, "this process has not opened the device");
+	if (control_is_lost(control))
+		return refuse(EBADF, "the program has closed the device's descriptors: open the "
+				     "device again");
 	if (call->request_length > CONTROL_MAX_BODY)
 		return refuse(EMSGSIZE, "a request of %zu bytes exceeds the service's limit of %d",
 			      call->request_length, CONTROL_MAX_BODY);
@@ -329,11 +385,12 @@ void control_send(struct control *control, uint16_t type, const void *body, size
 {
 	struct control_header header = { .type = type, .length = (uint16_t)length };
 
+	if (!control->is_open || control_is_lost(control))
+		return;
 	/* An earlier try to reach a new service has failed. Restating stands for this notice. */
-	if (control->is_open && control->watch.descriptor < 0 && !control->is_joining)
+	if (control->watch.descriptor < 0 && !control->is_joining)
 		join(control);
-	else if (control->is_open && length <= CONTROL_MAX_BODY &&
-		 transmit(control, &header, body, -1) == ETIMEDOUT)
+	else if (length <= CONTROL_MAX_BODY && transmit(control, &header, body, -1) == ETIMEDOUT)
 		explain("anyverbs-service has read nothing for %d s; is it stopped?",
 			PATIENCE_SECONDS);
 }

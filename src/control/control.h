@@ -34,7 +34,10 @@ struct control {
 	struct control_greeting service; /* what the service said of itself */
 	struct control_user *users;
 	struct watch watch;
-	int member; /* the socket by which a new service finds us, or -1 */
+	struct watch retry; /* a timer, while no service can be reached */
+	int member;         /* the socket by which a new service finds us, or -1 */
+	int waiter;         /* its connection to that, until we have restated everything; or -1 */
+	uint64_t socket_identity, member_identity;
 	uint32_t sequence;
 	bool is_open, is_joining;
 };
@@ -59,6 +62,8 @@ int control_open(struct control *control, const struct control_options *options)
 void control_close(struct control *control);
 /* The same for a forked child, which must leave its parent's epoll set alone. */
 void control_forget(struct control *control);
+/* Whether the program has closed its descriptors. Their numbers are then never used again. */
+bool control_is_lost(const struct control *control);
 
 /*
  * Sends a request and waits for its reply. If the service dies, asks the next one. Returns 0, or a

@@ -15,6 +15,8 @@
 
 /* A client that is stopped in a debugger holds up the others for no longer than this. */
 #define PATIENCE SECOND
+/* The flags of a listener. Connections to it are listed under its name too, even dead ones. */
+#define LISTENING " 00010000 "
 
 struct member {
 	struct watch watch;
@@ -90,7 +92,7 @@ static void await_member(const char *name)
 	loop_hold();
 }
 
-/* The list is read whole before any connection is made, since each would add a line to it. */
+/* The list is read whole before any connection is made, since each would change it. */
 static void find_members(void)
 {
 	FILE *sockets = fopen("/proc/net/unix", "re");
@@ -105,9 +107,9 @@ static void find_members(void)
 
 	rest = getdelim(&list, &room, '\0', sockets) > 0 ? list : NULL;
 	while (rest) {
-		const char *found = strstr(strsep(&rest, "\n"), prefix);
+		const char *line = strsep(&rest, "\n"), *found = strstr(line, prefix);
 
-		if (found)
+		if (found && strstr(line, LISTENING))
 			await_member(found + length - strlen(CONTROL_MEMBER_PREFIX));
 	}
 	free(list);

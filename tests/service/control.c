@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 #include "control/cm.h"
@@ -185,6 +186,92 @@ TEST(a_missing_or_unwanted_service_is_an_error)
 	assert_int_equal(control_open(&control, &changed), ECONNREFUSED);
 }
 
+static unsigned restatements;
+
+static void count_restatement(UNUSED struct control_user *user)
+{
+	restatements++;
+}
+
+static struct control_user counter = { .restate = count_restatement };
+
+static void open_watched(void)
+{
+	struct control_options watched = options;
+
+	watched.epoll = epoll_create1(EPOLL_CLOEXEC);
+	control_add_user(&control, &counter);
+	assert_int_equal(control_open(&control, &watched), 0);
+	restatements = 0;
+}
+
+static void handle_next_event(void)
+{
+	assert_true(is_readable(control.options.epoll, PATIENCE_MS));
+	assert_true(watch_dispatch(control.options.epoll));
+}
+
+TEST(a_client_that_could_start_no_service_tries_again_by_itself)
+{
+	open_watched();
+	control.options.program = "/nonexistent";
+	kill_service();
+	handle_next_event();
+	assert_int_equal(restatements, 0);
+	control.options.program = options.program;
+	while (!restatements)
+		handle_next_event();
+}
+
+/* Its successor connects to the client's member socket just before its own last reply is read. */
+static void play_a_service_that_dies(struct process parent, void *member)
+{
+	struct control_greeting greeting = control_greeting();
+	struct control_message request;
+	int listener, successor = -1;
+	pid_t pid;
+
+	control_forget(&control);
+	/* The last one's name may outlast its connections by a moment. */
+	while ((listener = local_listen(CONTROL_SERVICE_NAME)) < 0)
+		sched_yield();
+	meet(parent);
+	assert_true(is_readable(listener, PATIENCE_MS));
+
+	int socket = local_accept(listener, &pid);
+
+	while (successor < 0) {
+		assert_true(is_readable(socket, PATIENCE_MS));
+		assert_int_equal(control_read(socket, &request), 0);
+		if (request.header.type == SESSION_READY)
+			successor = local_connect(member, &pid);
+		request.header.length = sizeof(greeting);
+		assert_int_equal(control_write(socket, &request.header, &greeting, -1), 0);
+	}
+	meet(parent);
+	assert_false(is_readable(successor, 0));
+}
+
+TEST(a_client_does_not_release_a_service_that_it_has_told_nothing)
+{
+	struct sockaddr_un address = { 0 };
+
+	open_watched();
+	assert_int_equal(getsockname(control.member, (struct sockaddr *)&address,
+				     &(socklen_t){ sizeof(address) }),
+			 0);
+	kill_service();
+
+	struct process child = child_start(play_a_service_that_dies,
+					   strstr(address.sun_path + 1, CONTROL_MEMBER_PREFIX));
+
+	meet(child);
+	handle_next_event();
+	meet(child);
+	child_finish(child);
+	control_close(&control);
+}
+
 TEST(it_exits_after_its_last_client)
 {
 	assert_int_equal(control_open(&control, &options), 0);
@@ -203,6 +290,8 @@ int main(void)
 		SERVICE_TEST(a_request_that_is_unknown_or_short_is_refused_and_the_next_is_served),
 		SERVICE_TEST(a_service_of_another_protocol_is_named_without_verbose),
 		SERVICE_TEST(a_missing_or_unwanted_service_is_an_error),
+		SERVICE_TEST(a_client_that_could_start_no_service_tries_again_by_itself),
+		SERVICE_TEST(a_client_does_not_release_a_service_that_it_has_told_nothing),
 		SERVICE_TEST(it_exits_after_its_last_client),
 	};
 
