@@ -183,15 +183,15 @@ static void *run_lookup(void *argument)
 	struct lookup *lookup = argument;
 	int error = get_addrinfo(lookup->node, lookup->service, lookup->hints, &lookup->result);
 
-	pthread_mutex_lock(&session.lock);
+	session_lock();
 	lookup->is_running = false;
 	if (!lookup->id)
 		free_lookup(lookup);
-	else if (lookup->id->stage != ID_DEAD)
+	else if (lookup->id->stage != ID_DEAD && lookup->id->generation == session.generation)
 		event_raise(lookup->id,
 			    error ? RDMA_CM_EVENT_ADDRINFO_ERROR : RDMA_CM_EVENT_ADDRINFO_RESOLVED,
 			    error ? -ENOENT : 0);
-	pthread_mutex_unlock(&session.lock);
+	session_unlock();
 	return NULL;
 }
 

@@ -47,16 +47,14 @@ static void release(struct channel *channel)
 {
 	if (--channel->holders)
 		return;
-	close(channel->rdma.fd);
+	if (channel->generation == session.generation)
+		close(channel->rdma.fd);
 	free(channel);
 }
 
 static int check_ownership(const struct channel *channel)
 {
-	if (channel->generation != session.generation)
-		return refuse(EACCES, "the event channel belongs to the parent process; make one "
-				      "after fork()");
-	return 0;
+	return session_require(channel->generation, "event channel");
 }
 
 struct event *event_create(struct id *id, enum rdma_cm_event_type type, int status)
@@ -204,14 +202,13 @@ EXPORT void rdma_destroy_event_channel(struct rdma_event_channel *given)
 {
 	struct channel *channel = to_channel(given);
 
-	if (channel->generation != session.generation) {
-		close(given->fd);
-		return;
-	}
 	session_lock();
-	list_for_each(struct id, id, &channel->ids, on_channel)
-		id_retire(id);
-	release(channel);
+	/* An older one's descriptor may have been closed unseen, and its number reused. */
+	if (channel->generation == session.generation) {
+		list_for_each(struct id, id, &channel->ids, on_channel)
+			id_retire(id);
+		release(channel);
+	}
 	session_unlock();
 }
 
@@ -237,9 +234,9 @@ static struct event *take(struct channel *channel)
 
 static void stop_waiting(void *channel)
 {
-	pthread_mutex_lock(&session.lock);
+	session_lock();
 	release(channel);
-	pthread_mutex_unlock(&session.lock);
+	session_unlock();
 }
 
 /* A handshake has four hops, and waking an idle core for each would take most of its time. */
@@ -270,7 +267,7 @@ static int await_event(struct channel *channel, int cancellation)
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
 	pthread_cleanup_pop(false);
 	pthread_mutex_lock(&session.lock);
-	return error;
+	return error ? error : check_ownership(channel);
 }
 
 static int get_event(struct channel *channel, struct rdma_cm_event **result)

@@ -78,8 +78,7 @@ int id_require(const struct id *id, unsigned stages, const char *advice)
 	};
 
 	if (id->generation != session.generation)
-		return refuse(EACCES,
-			      "the id belongs to the parent process; make one after fork()");
+		return session_require(id->generation, "id");
 	if (id->stage == ID_DEAD)
 		return refuse(EBADF, "the id's event channel has been destroyed");
 	if (!(stages & STAGE(id->stage)))
@@ -93,12 +92,13 @@ void id_retire(struct id *id)
 
 	id->stage = ID_DEAD;
 	list_remove(&id->resolving);
-	channel_drop_events(id, NULL);
-	if (!endpoint)
-		return;
-	table_remove(&session.ids, &id->node);
+	/* First: dropping a request talks to the service, and that may bring in more of them. */
+	if (endpoint)
+		table_remove(&session.ids, &id->node);
 	id->binding.endpoint = 0;
-	control_send(&session.control, CM_DESTROY, &endpoint, sizeof(endpoint));
+	channel_drop_events(id, NULL);
+	if (endpoint)
+		control_send(&session.control, CM_DESTROY, &endpoint, sizeof(endpoint));
 }
 
 void id_destroy(struct id *id)
@@ -127,10 +127,15 @@ EXPORT int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id 
 
 EXPORT int rdma_destroy_id(struct rdma_cm_id *id)
 {
-	/* What a forked child has of it is only a copy, with links into the parent's session. */
-	if (to_id(id)->generation != session.generation)
-		return 0;
-	return SESSION_CALL((id_destroy(to_id(id)), 0));
+	int error = call_begin(__func__);
+
+	if (error)
+		return rdma_seterrno(error);
+	session_lock();
+	/* An older one has links into a session that has ended. */
+	if (to_id(id)->generation == session.generation)
+		id_destroy(to_id(id));
+	return session_leave(0);
 }
 
 static int migrate(struct id *id, struct rdma_event_channel *channel)

@@ -49,7 +49,7 @@ static void *keep_asking(UNUSED void *argument)
 {
 	for (int pause = 1;; pause = (int)min_u64(UINT64_C(2) * pause, LONGEST_PAUSE_MS)) {
 		poll(NULL, 0, pause);
-		pthread_mutex_lock(&session.lock);
+		session_lock();
 
 		uint64_t now = clock_now();
 
@@ -62,7 +62,7 @@ static void *keep_asking(UNUSED void *argument)
 
 		bool goes_on = session.is_asking = !list_is_empty(&session.resolving);
 
-		pthread_mutex_unlock(&session.lock);
+		session_unlock();
 		if (!goes_on)
 			return NULL;
 	}

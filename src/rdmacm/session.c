@@ -1,5 +1,6 @@
 #include "rdmacm/session.h"
 
+#include <poll.h>
 #include <stdlib.h>
 
 #include "rdmacm/notice.h"
@@ -13,40 +14,71 @@ struct session session = { .epoll = -1,
 
 static _Thread_local int saved_cancellation;
 
+/* Its objects stay in memory, since the program may still point to them. */
+static void end_generation(void)
+{
+	control_forget(&session.control);
+	table_clear(&session.ids);
+	list_init(&session.resolving);
+	session.context = NULL;
+	session.pd = NULL;
+	session.xrcd = NULL;
+	session.epoll = -1;
+	session.is_asking = false;
+	session.spare_ports = (struct spare_ports){ 0 };
+	session.random = (struct random_pool){ 0 };
+	session.generation++;
+}
+
+static void check_descriptors(void)
+{
+	if (!control_is_lost(&session.control))
+		return;
+	explain("the program has closed librdmacm's descriptors, which ends all its ids and event "
+		"channels: close descriptors before the first call");
+	end_generation();
+	session.closed_before = session.generation;
+}
+
 static void before_fork(void)
 {
-	pthread_mutex_lock(&session.lock);
+	session_lock();
 }
 
 static void after_fork_in_parent(void)
 {
-	pthread_mutex_unlock(&session.lock);
+	session_unlock();
 }
 
 /* The child's copy of our socket would hide the parent's death from its peers. */
 static void after_fork_in_child(void)
 {
-	control_forget(&session.control);
 	close_descriptor(&session.epoll);
-	session = (struct session){ .epoll = -1,
-				    .generation = session.generation + 1,
-				    .lock = PTHREAD_MUTEX_INITIALIZER,
-				    .acknowledged = PTHREAD_COND_INITIALIZER };
+	end_generation();
+	session.acknowledged = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+	session_unlock();
 }
 
 /* Events must reach a channel's descriptor, and a new service us, while the program sleeps. */
-static void *hear_service(UNUSED void *argument)
+static void *hear_service(void *argument)
 {
-	pthread_setname_np(pthread_self(), "anyverbs-cm");
-	for (;;) {
-		struct epoll_event event;
+	unsigned generation = (uintptr_t)argument;
 
-		if (epoll_wait(session.epoll, &event, 1, -1) < 0 && errno != EINTR)
-			return NULL;
-		pthread_mutex_lock(&session.lock);
-		control_poll(&session.control);
-		pthread_mutex_unlock(&session.lock);
+	pthread_setname_np(pthread_self(), "anyverbs-cm");
+	session_lock();
+	while (session.generation == generation) {
+		struct pollfd epoll = { session.epoll, POLLIN, 0 };
+
+		session_unlock();
+		/* Unlike epoll_wait(), it takes nothing from a set that has become the program's.
+		 */
+		poll(&epoll, 1, -1);
+		session_lock();
+		if (session.generation == generation)
+			control_poll(&session.control);
 	}
+	session_unlock();
+	return NULL;
 }
 
 static int open_device(void)
@@ -86,7 +118,9 @@ static int reach_service(void)
 		control_open(&session.control, &(struct control_options){ .epoll = session.epoll,
 									  .status_memory = -1 });
 
-	return error ? error : thread_start(NULL, hear_service, NULL);
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+	return error ? error
+		     : thread_start(NULL, hear_service, (void *)(uintptr_t)session.generation);
 }
 
 static int open_session(void)
@@ -118,6 +152,7 @@ void session_lock(void)
 {
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved_cancellation);
 	pthread_mutex_lock(&session.lock);
+	check_descriptors();
 }
 
 void session_unlock(void)
@@ -137,6 +172,19 @@ bool session_enter(const char *call)
 	session_lock();
 	error = session.context ? 0 : open_session();
 	return !error || session_leave(error) == 0;
+}
+
+int session_require(unsigned generation, const char *object)
+{
+	if (generation < session.closed_before)
+		return refuse(EBADF,
+			      "the %s ended when the program closed librdmacm's descriptors; make "
+			      "another",
+			      object);
+	if (generation != session.generation)
+		return refuse(EACCES, "the %s belongs to the parent process; make one after fork()",
+			      object);
+	return 0;
 }
 
 int session_cancellation(void)

@@ -34,14 +34,19 @@ struct session {
 	bool is_asking;        /* a thread is looking after them */
 	struct spare_ports spare_ports;
 	struct random_pool random;
-	unsigned generation; /* grows in a forked child, where the parent's objects are dead */
+	/* It grows with a fork and with the loss of our descriptors, and older objects are dead. */
+	unsigned generation;
+	unsigned closed_before; /* the generation that the latest loss began */
 	pthread_mutex_t lock;
 	pthread_cond_t acknowledged; /* an event has been */
 };
 
 extern struct session session;
 
-/* For work that cannot fail. The caller cannot be cancelled in between. */
+/*
+ * For work that cannot fail. The caller cannot be cancelled in between. If the program has closed
+ * our descriptors, locking ends the session, and the next call begins another.
+ */
 void session_lock(void);
 void session_unlock(void);
 
@@ -56,6 +61,9 @@ static inline int session_leave(int error)
 	session_exit(error);
 	return error ? -1 : 0;
 }
+
+/* Returns 0 if an object of this generation can still be used, or else a refusal. */
+int session_require(unsigned generation, const char *object);
 
 /* Whether the caller could be cancelled before it entered; it cannot be while it holds the lock. */
 int session_cancellation(void);

@@ -1,6 +1,10 @@
 /* The service is killed at each step of a connection's life, and nobody notices. */
+#include <glob.h>
+#include <stdio.h>
+
 #include "rdmacm/ends.h"
 #include "rdmacm/service.h"
+#include "robust/descriptors.h"
 #include "util/random.h"
 
 TEST(a_connection_outlives_a_new_service_at_every_step)
@@ -98,6 +102,50 @@ TEST(a_peer_that_is_stopped_keeps_its_connection_and_holds_up_nobody)
 	assert_false(is_readable(client->channel->fd, 0));
 	child_kill(child);
 	expect_cm_event(client, RDMA_CM_EVENT_DISCONNECTED, 0);
+}
+
+TEST(a_stopped_program_costs_each_new_service_no_more_than_the_last)
+{
+	struct process child = child_start(serve, NULL);
+	char pattern[32];
+	glob_t descriptors;
+	pid_t service;
+
+	hear(child, &(uint16_t){ 0 }, sizeof(uint16_t));
+	end_open(RDMA_PS_TCP);
+	child_stop(child);
+	for (int round = 0; round < 8; round++)
+		kill_service();
+	close(reach_service(&service));
+	snprintf(pattern, sizeof(pattern), "/proc/%d/fd/*", service);
+	assert_int_equal(glob(pattern, 0, NULL, &descriptors), 0);
+	assert_in_range(descriptors.gl_pathc, 1, 64);
+	globfree(&descriptors);
+}
+
+static void close_everything(struct process parent, UNUSED void *argument)
+{
+	struct end *listener = end_listen(RDMA_PS_TCP, own_host()), *idle = end_open(RDMA_PS_TCP);
+	uint16_t port = port_of(listener);
+
+	take_over_descriptors(&parent);
+	expect_failure(rdma_resolve_addr(idle->id, NULL, address_of(own_host(), port), 1), EBADF);
+	expect_failure(rdma_get_cm_event(listener->channel, &(struct rdma_cm_event *){ NULL }),
+		       EBADF);
+	end_destroy_id(listener);
+	rdma_destroy_event_channel(listener->channel);
+	connect_pair(end_listen(RDMA_PS_TCP, own_host()));
+	kill_service();
+
+	struct pair pair = connect_pair(end_listen(RDMA_PS_TCP, own_host()));
+
+	expect_message(pair.client, pair.server);
+	expect_descriptors_untouched();
+}
+
+TEST(a_program_that_closes_all_descriptors_can_connect_again)
+{
+	child_finish(child_start(close_everything, NULL));
 }
 
 /* With no QPs and one channel, it needs few descriptors. */
@@ -199,6 +247,8 @@ int main(void)
 		CM_TEST(another_process_keeps_its_listener_and_its_port),
 		CM_TEST(a_peer_that_dies_with_the_service_is_disconnected),
 		CM_TEST(a_peer_that_is_stopped_keeps_its_connection_and_holds_up_nobody),
+		CM_TEST(a_stopped_program_costs_each_new_service_no_more_than_the_last),
+		CM_TEST(a_program_that_closes_all_descriptors_can_connect_again),
 		CM_TEST(a_stopped_listener_takes_all_its_requests_later),
 		CM_TEST(every_event_comes_once_while_the_service_dies_at_random),
 	};
