@@ -16,6 +16,8 @@ EXPORT int rsocket(int domain, int type, int protocol)
 	bool is_ip = domain == AF_INET || domain == AF_INET6;
 	struct rsocket *socket;
 
+	if (!socket_generation())
+		return rdma_seterrno(refuse(errno, "cannot make a socket: %s", strerror(errno)));
 	if (type == SOCK_STREAM && (is_ip || domain == AF_IB) &&
 	    (!protocol || protocol == IPPROTO_TCP))
 		socket = stream_create(domain);
@@ -109,6 +111,8 @@ static ssize_t finish_transfer(struct rsocket *socket, size_t moved, int error)
 
 EXPORT ssize_t rsendmsg(int socket, const struct msghdr *msg, int flags)
 {
+	pthread_testcancel();
+
 	struct rsocket *found = socket_enter(socket, __func__);
 	struct cursor data;
 
@@ -129,6 +133,8 @@ EXPORT ssize_t rsendmsg(int socket, const struct msghdr *msg, int flags)
 
 EXPORT ssize_t rrecvmsg(int socket, struct msghdr *msg, int flags)
 {
+	pthread_testcancel();
+
 	struct rsocket *found = socket_enter(socket, __func__);
 	struct cursor room;
 

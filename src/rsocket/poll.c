@@ -24,9 +24,9 @@ static void end_sleeps(struct wait *wait)
 	for (struct entry *entry = wait->entries; entry < wait->entries + wait->count; entry++) {
 		if (!entry->is_asleep)
 			continue;
-		pthread_mutex_lock(&entry->socket->lock);
+		socket_lock(entry->socket);
 		socket_end_sleep(entry->socket, entry->round);
-		pthread_mutex_unlock(&entry->socket->lock);
+		socket_let_go(entry->socket);
 		entry->is_asleep = false;
 	}
 }
@@ -50,7 +50,7 @@ static nfds_t look_at_socket(struct entry *entry, struct pollfd *fd, struct poll
 {
 	struct rsocket *socket = entry->socket;
 
-	pthread_mutex_lock(&socket->lock);
+	socket_lock(socket);
 	if (may_sleep)
 		socket_arm(socket);
 	fd->revents = socket->is_closed
@@ -59,8 +59,15 @@ static nfds_t look_at_socket(struct entry *entry, struct pollfd *fd, struct poll
 	entry->is_asleep = may_sleep && !fd->revents;
 	if (entry->is_asleep)
 		entry->round = socket_begin_sleep(socket, waits);
-	pthread_mutex_unlock(&socket->lock);
-	return entry->is_asleep ? SOCKET_WAIT_DESCRIPTORS : 0;
+	socket_let_go(socket);
+
+	nfds_t filled = 0;
+
+	/* poll() refuses more entries than the process may have descriptors, even unused ones. */
+	for (int i = 0; entry->is_asleep && i < SOCKET_WAIT_DESCRIPTORS; i++)
+		if (waits[i].fd >= 0)
+			waits[filled++] = waits[i];
+	return filled;
 }
 
 /* Looks at everything once, sleeping for up to `timeout` if no rsocket is ready. */
@@ -110,17 +117,20 @@ static int keep_looking(struct wait *wait, int timeout)
 
 EXPORT int rpoll(struct pollfd *fds, nfds_t nfds, int timeout)
 {
+	pthread_testcancel();
+
 	size_t each = sizeof(struct entry) + SOCKET_WAIT_DESCRIPTORS * sizeof(struct pollfd);
 	struct wait wait = { .fds = fds, .count = nfds, .entries = calloc(nfds ? nfds : 1, each) };
 	volatile int ready;
 
 	if (!wait.entries)
 		return rdma_seterrno(refuse(ENOMEM, "rpoll: no memory for %lu descriptors", nfds));
+	socket_generation();
 	wait.waits = (struct pollfd *)(wait.entries + nfds);
 	for (nfds_t i = 0; i < nfds; i++) {
 		wait.entries[i].socket = socket_find(fds[i].fd);
 		if (wait.entries[i].socket) {
-			pthread_mutex_unlock(&wait.entries[i].socket->lock);
+			socket_let_go(wait.entries[i].socket);
 			wait.sockets++;
 		}
 	}

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "util/clock.h"
+#include "util/local.h"
 
 #define COMPLETIONS_AT_ONCE 16
 
@@ -25,12 +26,19 @@ static const struct socket_options defaults = { .send_bytes = 1 << 17,
 /* Guards the table and each socket's `holders`. No other lock is taken under it. */
 static pthread_mutex_t table_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct table sockets;
+static unsigned generation = 1;
+/* It is there only to be missed: the other descriptors cannot be told from their like. */
+static int sentinel = -1;
+static uint64_t sentinel_identity;
+
+static _Thread_local int saved_cancellation;
 
 /* A child cannot use its parent's QPs, so it has none of its rsockets. */
 static void after_fork_in_child(void)
 {
 	table_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	sockets = (struct table){ 0 };
+	generation++;
 }
 
 static void watch_forks(void)
@@ -38,13 +46,33 @@ static void watch_forks(void)
 	pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
-void *socket_create(size_t size, const struct socket_ops *ops, int family, int type)
+unsigned socket_generation(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, watch_forks);
+	pthread_mutex_lock(&table_lock);
+	if (sentinel >= 0 && descriptor_identity(sentinel) != sentinel_identity) {
+		sentinel = -1;
+		table_clear(&sockets);
+		generation++;
+	}
+	if (sentinel < 0) {
+		sentinel = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+		sentinel_identity = descriptor_identity(sentinel);
+	}
+
+	unsigned result = sentinel < 0 ? 0 : generation;
+
+	pthread_mutex_unlock(&table_lock);
+	return result;
+}
+
+void *socket_create(size_t size, const struct socket_ops *ops, int family, int type)
+{
 	struct rsocket *socket = calloc(1, size);
 	int descriptor = socket ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : -1;
 
-	pthread_once(&once, watch_forks);
 	if (descriptor < 0) {
 		free(socket);
 		return refuse_null(errno, "cannot make a socket: %s", strerror(errno));
@@ -80,11 +108,13 @@ void socket_drop(struct rsocket *socket)
 	if (!is_last)
 		return;
 
-	int saved = errno;
+	int saved = errno, cancellation;
 
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
 	socket->ops->release(socket);
 	close(socket->descriptor);
 	free(socket);
+	pthread_setcancelstate(cancellation, NULL);
 	errno = saved;
 }
 
@@ -99,13 +129,25 @@ struct rsocket *socket_find(int descriptor)
 		socket->holders++;
 	pthread_mutex_unlock(&table_lock);
 	if (socket)
-		pthread_mutex_lock(&socket->lock);
+		socket_lock(socket);
 	return socket;
+}
+
+void socket_lock(struct rsocket *socket)
+{
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved_cancellation);
+	pthread_mutex_lock(&socket->lock);
+}
+
+void socket_let_go(struct rsocket *socket)
+{
+	pthread_mutex_unlock(&socket->lock);
+	pthread_setcancelstate(saved_cancellation, NULL);
 }
 
 void socket_unlock(struct rsocket *socket)
 {
-	pthread_mutex_unlock(&socket->lock);
+	socket_let_go(socket);
 	socket_drop(socket);
 }
 
@@ -126,6 +168,8 @@ int socket_leave(struct rsocket *socket, int error)
 
 EXPORT int rclose(int socket)
 {
+	socket_generation();
+
 	struct rsocket *found = socket_enter(socket, __func__);
 
 	if (!found)
@@ -238,7 +282,7 @@ static void abandon_sleep(void *argument)
 {
 	struct sleep *sleep = argument;
 
-	pthread_mutex_lock(&sleep->socket->lock);
+	socket_lock(sleep->socket);
 	socket_end_sleep(sleep->socket, sleep->round);
 	socket_unlock(sleep->socket);
 }
@@ -250,11 +294,11 @@ static bool sleep_once(struct rsocket *socket)
 	struct sleep sleep = { socket, socket_begin_sleep(socket, waits) };
 	volatile bool is_interrupted;
 
-	pthread_mutex_unlock(&socket->lock);
+	socket_let_go(socket);
 	pthread_cleanup_push(abandon_sleep, &sleep);
 	is_interrupted = poll(waits, SOCKET_WAIT_DESCRIPTORS, -1) < 0 && errno == EINTR;
 	pthread_cleanup_pop(false);
-	pthread_mutex_lock(&socket->lock);
+	socket_lock(socket);
 	socket_end_sleep(socket, sleep.round);
 	return !is_interrupted;
 }

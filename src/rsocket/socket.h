@@ -76,6 +76,12 @@ struct rsocket {
 	bool is_armed, is_closed;
 };
 
+/*
+ * Without any lock. The generation grows with a fork, and when this finds that the program has
+ * closed our descriptors. Older sockets are then forgotten. It is 0 if it cannot be watched.
+ */
+unsigned socket_generation(void);
+
 /* Makes a zeroed socket of `size` bytes that begins with a struct rsocket; or NULL after a refusal.
  */
 void *socket_create(size_t size, const struct socket_ops *ops, int family, int type);
@@ -84,9 +90,15 @@ int socket_publish(struct rsocket *socket);
 /* Without the lock: frees it, once no call is using it. */
 void socket_drop(struct rsocket *socket);
 
-/* Returns the socket, locked; or NULL if the descriptor is no rsocket. */
+/*
+ * Returns the socket, locked; or NULL if the descriptor is no rsocket. Until it is unlocked, the
+ * caller can be cancelled only while it sleeps.
+ */
 struct rsocket *socket_find(int descriptor);
 void socket_unlock(struct rsocket *socket);
+/* For a socket that was found: these two leave it held, so that it is not freed. */
+void socket_let_go(struct rsocket *socket);
+void socket_lock(struct rsocket *socket);
 /* The two ends of a public call. The first refuses a bad descriptor; the second returns 0 or -1. */
 struct rsocket *socket_enter(int descriptor, const char *call);
 int socket_leave(struct rsocket *socket, int error);

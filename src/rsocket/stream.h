@@ -25,7 +25,12 @@ enum {
 
 enum {
 	TARGETS = 2,
-	MAX_MAP_SLOTS = 127 << 8
+	MAX_MAP_SLOTS = 127 << 8,
+	/*
+	 * rdma-core spends a credit on a mapping, but gives none back for one, and ignores its
+	 * slot. We spend none, and say so with this beside the slot.
+	 */
+	MAPPING_IS_FREE = 1 << 28,
 };
 
 /* These two are written into the peer's memory in the peer's byte order. */
@@ -89,9 +94,10 @@ struct stream {
 	uint32_t peer_target;         /* the slot of its table that the next offer goes in */
 	uint16_t received, credited;  /* messages: by now, and when credit was last given */
 
-	struct list maps;          /* of riomap() */
-	uint32_t peer_map_slots;   /* how many of them the peer can hold */
-	uint32_t unannounced_maps; /* that it has yet to be told about */
+	struct list maps;               /* of riomap() */
+	struct mapping *known_mappings; /* what was in each of `peer_mappings` when it came */
+	uint32_t peer_map_slots;        /* how many of them the peer can hold */
+	uint32_t unannounced_maps;      /* that it has yet to be told about */
 };
 
 static inline struct stream *to_stream(struct rsocket *socket)
@@ -135,5 +141,6 @@ void stream_write_mapping(struct stream *stream, uint32_t slot, struct mapping m
 
 /* stream_map.c */
 
+void stream_take_mapping(struct stream *stream, uint32_t slot);
 void stream_announce_maps(struct stream *stream);
 void stream_free_maps(struct stream *stream);

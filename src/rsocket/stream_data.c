@@ -90,7 +90,8 @@ static int make_buffers(struct stream *stream)
 
 	stream->targets = (struct target *)(void *)block;
 	stream->outbox = malloc(options->send_bytes);
-	if (!block || !stream->outbox)
+	stream->known_mappings = calloc(options->map_slots + 1, sizeof(struct mapping));
+	if (!block || !stream->outbox || !stream->known_mappings)
 		return refuse(ENOMEM, "no memory for the socket's buffers");
 	stream->peer_mappings = (volatile struct mapping *)(stream->targets + TARGETS);
 	stream->inbox = block + table;
@@ -170,6 +171,7 @@ void stream_close_queues(struct stream *stream)
 		ibv_dereg_mr(stream->local_region);
 	free((void *)stream->targets);
 	free(stream->outbox);
+	free(stream->known_mappings);
 }
 
 int stream_take_hello(struct stream *stream, const void *data, size_t length)
@@ -205,7 +207,8 @@ static void take_message(struct stream *stream, enum operation operation, uint32
 		stream->unread += value;
 		stream->received++;
 	} else if (operation == OPERATION_MAPPING) {
-		stream->received++;
+		stream->received += !(value & MAPPING_IS_FREE);
+		stream_take_mapping(stream, value & ~MAPPING_IS_FREE);
 	} else if (operation == OPERATION_CREDIT) {
 		stream->send_limit = (uint16_t)value;
 	} else if (operation == OPERATION_CONTROL && value == CONTROL_SHUTDOWN) {
@@ -375,7 +378,7 @@ void stream_write_mapping(struct stream *stream, uint32_t slot, struct mapping m
 	mapping.target = swap_target(mapping.target, stream->swaps_bytes);
 	stream->data_slots--;
 	post_write(
-		stream, immediate(OPERATION_MAPPING, slot), &mapping,
+		stream, immediate(OPERATION_MAPPING, slot | MAPPING_IS_FREE), &mapping,
 		(struct target){ mappings + slot * sizeof(mapping), table->key, sizeof(mapping) });
 }
 

@@ -143,11 +143,32 @@ void stream_free_maps(struct stream *stream)
 	}
 }
 
+/*
+ * The peer may be writing the slot again, and a mixture of two mappings would send data astray. The
+ * device runs no control verb in the middle of a packet, and the key lands last. So a copy that
+ * still matches after one is whole; and if it does not, the later write will be announced too.
+ */
+void stream_take_mapping(struct stream *stream, uint32_t slot)
+{
+	if (slot >= (uint32_t)stream->socket.options.map_slots)
+		return;
+
+	struct mapping before = stream->peer_mappings[slot];
+
+	ibv_query_qp(stream->id->qp, &(struct ibv_qp_attr){ 0 }, IBV_QP_STATE,
+		     &(struct ibv_qp_init_attr){ 0 });
+
+	struct mapping after = stream->peer_mappings[slot];
+
+	stream->known_mappings[slot] =
+		memcmp(&before, &after, sizeof(after)) == 0 ? after : (struct mapping){ 0 };
+}
+
 /* Where the peer has mapped `offset`, up to the mapping's end. Its length is 0 if it has not. */
 static struct target find_target(const struct stream *stream, uint64_t offset)
 {
 	for (int slot = 0; slot < stream->socket.options.map_slots; slot++) {
-		struct mapping mapping = stream->peer_mappings[slot];
+		struct mapping mapping = stream->known_mappings[slot];
 		uint64_t into = offset - mapping.offset;
 
 		if (into < mapping.target.length)
@@ -162,6 +183,9 @@ static int write_mapped(struct rsocket *socket, struct cursor *data, uint64_t of
 	struct stream *stream = to_stream(socket);
 	int error = require_peer(socket);
 
+	/* The program may have heard of a mapping by some other way than this stream. */
+	if (!error)
+		socket_progress(socket);
 	while (!error && data->left && !(error = stream_await_room(stream, flags))) {
 		struct target target = find_target(stream, offset);
 

@@ -33,6 +33,7 @@ static struct stream *stream;
 static int descriptor;
 static uint64_t writes[DEPTH], receive_id;
 static unsigned posted, completed, accepted;
+static bool has_announced_mapping;
 static char bytes[UINT16_MAX];
 
 static int post_send(UNUSED struct ibv_qp *qp, struct ibv_send_wr *request,
@@ -100,6 +101,12 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 	return 0;
 }
 
+int ibv_query_qp(UNUSED struct ibv_qp *qp, UNUSED struct ibv_qp_attr *attr, UNUSED int attr_mask,
+		 UNUSED struct ibv_qp_init_attr *init_attr)
+{
+	return 0;
+}
+
 static void close_stream(UNUSED struct rsocket *socket)
 {
 	stream_free_maps(stream);
@@ -115,6 +122,7 @@ static void take_immediate(struct step step)
 	uint32_t immediate;
 
 	step_take(&step, &immediate, sizeof(immediate));
+	has_announced_mapping |= immediate >> OPERATION_SHIFT == OPERATION_MAPPING;
 	stream_complete(&stream->socket, &(struct ibv_wc){ .wr_id = receive_id,
 							   .imm_data = htobe32(immediate),
 							   .wc_flags = IBV_WC_WITH_IMM });
@@ -132,8 +140,12 @@ static void transfer(struct step step)
 	struct cursor cursor = { &vector, 0, length };
 
 	if (step.action == WRITE_MAPPED) {
-		accepted +=
-			riowrite(descriptor, bytes, length, step.subject, MSG_DONTWAIT) == length;
+		ssize_t written =
+			(ssize_t)riowrite(descriptor, bytes, length, step.subject, MSG_DONTWAIT);
+
+		/* Until then, what is in the table may be half written. */
+		require(written <= 0 || has_announced_mapping);
+		accepted += written == length;
 		return;
 	}
 	if (step.action == SEND)
@@ -199,6 +211,7 @@ static struct hello open_stream(void)
 	require(!stream_open_queues(stream, &hello));
 	descriptor = socket_publish(&stream->socket);
 	posted = completed = accepted = 0;
+	has_announced_mapping = false;
 	return hello;
 }
 
@@ -226,6 +239,9 @@ static void seed_stream(void)
 		SEED_STEP(RECEIVE, 0, (uint16_t){ BUFFER_BYTES });
 		SEED_STEP(TABLES, 0, tables);
 		SEED_STEP(SEND, 0, (uint16_t){ 1000 });
+		SEED_STEP(WRITE_MAPPED, 0, (uint16_t){ 1 });
+		SEED_STEP(IMMEDIATE, 0,
+			  (uint32_t){ (uint32_t)OPERATION_MAPPING << OPERATION_SHIFT });
 		SEED_STEP(WRITE_MAPPED, 0, (uint16_t){ 100 });
 		seed_step(COMPLETE, 0, NULL, 0);
 	}

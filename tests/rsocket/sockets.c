@@ -5,8 +5,10 @@
 #include <rdma/rsocket.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include "robust/descriptors.h"
 #include "support/fixture.h"
 #include "util/random.h"
 
@@ -269,6 +271,93 @@ TEST(a_peer_writes_within_a_mapping_and_nowhere_else)
 	close_pair(pair);
 }
 
+/* Message numbers have 16 bits. */
+TEST(mappings_never_use_up_a_streams_credit)
+{
+	static char mapped[8];
+	struct pair pair = connect_pair(4096, 16);
+
+	for (int round = 0; round <= UINT16_MAX / 2; round++) {
+		assert_int_equal(riomap(pair.server, mapped, sizeof(mapped), PROT_WRITE, 0, 0), 0);
+		assert_int_equal(riounmap(pair.server, mapped, sizeof(mapped)), 0);
+		await_events(pair.server, POLLOUT);
+		pass_a_byte(pair.server, pair.client);
+	}
+	close_pair(pair);
+}
+
+static void close_everything(struct process parent, UNUSED void *argument)
+{
+	struct pair pair = connect_pair(4096, 16);
+
+	take_over_descriptors(&parent);
+	assert_int_equal(await_events(pair.client, POLLIN), POLLIN);
+	expect_failure(rclose(pair.server), EBADF);
+	pair = connect_pair(4096, 16);
+	pass_a_byte(pair.client, pair.server);
+	close_pair(pair);
+	expect_descriptors_untouched();
+}
+
+TEST(a_program_that_closes_all_descriptors_can_make_new_rsockets)
+{
+	child_finish(child_start(close_everything, NULL));
+}
+
+static void poll_near_the_limit(UNUSED struct process parent, UNUSED void *argument)
+{
+	struct pollfd fds[100];
+	struct rlimit limit = { 2 * ARRAY_SIZE(fds), 2 * ARRAY_SIZE(fds) };
+
+	for (size_t i = 0; i < ARRAY_SIZE(fds); i++)
+		fds[i] = (struct pollfd){ rsocket(AF_INET, SOCK_STREAM, 0), POLLIN, 0 };
+	assert_int_equal(setrlimit(RLIMIT_NOFILE, &limit), 0);
+	assert_int_equal(rpoll(fds, ARRAY_SIZE(fds), 50), 0);
+}
+
+TEST(rpoll_takes_as_many_rsockets_as_the_process_may_have)
+{
+	child_finish(child_start(poll_near_the_limit, NULL));
+}
+
+static void *receive_while_cancelled(void *socket)
+{
+	pthread_cancel(pthread_self());
+	rrecv(*(int *)socket, &(char){ 0 }, 1, 0);
+	return NULL;
+}
+
+/* Connecting is no cancellation point of its own, but binds and asks the connection manager. */
+static void *connect_while_cancelled(void *socket)
+{
+	pthread_cancel(pthread_self());
+	connect_to(*(int *)socket,
+		   &(struct sockaddr_in){ AF_INET, htons(9), { htonl(INADDR_LOOPBACK) }, { 0 } });
+	return NULL;
+}
+
+static void cancel_threads(UNUSED struct process parent, UNUSED void *argument)
+{
+	void *(*const bodies[])(void *) = { receive_while_cancelled, connect_while_cancelled };
+
+	for (size_t i = 0; i < ARRAY_SIZE(bodies); i++) {
+		int socket = rsocket(AF_INET, SOCK_DGRAM, 0);
+		pthread_t thread;
+
+		assert_int_equal(pthread_create(&thread, NULL, bodies[i], &socket), 0);
+		assert_int_equal(pthread_join(thread, NULL), 0);
+		assert_int_equal(rclose(socket), 0);
+	}
+}
+
+TEST(a_cancelled_thread_leaves_its_rsocket_usable)
+{
+	struct process child = child_start(cancel_threads, NULL);
+
+	assert_true(is_readable(child.socket, PATIENCE_MS));
+	child_finish(child);
+}
+
 TEST(datagrams_keep_their_bounds_their_order_and_their_source)
 {
 	struct sockaddr_in address, source, own;
@@ -312,6 +401,10 @@ int main(void)
 		DEVICE_TEST(a_killed_peer_ends_the_stream),
 		DEVICE_TEST(rselect_sees_rsockets_and_ordinary_descriptors),
 		DEVICE_TEST(a_peer_writes_within_a_mapping_and_nowhere_else),
+		DEVICE_TEST(mappings_never_use_up_a_streams_credit),
+		DEVICE_TEST(a_program_that_closes_all_descriptors_can_make_new_rsockets),
+		DEVICE_TEST(rpoll_takes_as_many_rsockets_as_the_process_may_have),
+		DEVICE_TEST(a_cancelled_thread_leaves_its_rsocket_usable),
 		DEVICE_TEST(datagrams_keep_their_bounds_their_order_and_their_source),
 	};
 
