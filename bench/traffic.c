@@ -22,8 +22,8 @@ enum {
 
 static struct {
 	long size, count, sges, offset, footprint, threads, idle_qps, idle_regions;
-	long extended, latency, writes;
-} job = { .size = 8, .count = 1000000, .sges = 1, .threads = 1 };
+	long signal_every, extended, latency, writes;
+} job = { .size = 8, .count = 1000000, .sges = 1, .threads = 1, .signal_every = BATCH };
 
 static const struct {
 	const char *name, *help;
@@ -36,6 +36,7 @@ static const struct {
 	{ "offset", "Bytes from a page's start to the sender's buffer", &job.offset, false },
 	{ "footprint", "Bytes of memory to cycle through", &job.footprint, false },
 	{ "threads", "Senders, each with a QP and a CQ", &job.threads, false },
+	{ "signal-every", "Sends for each completion", &job.signal_every, false },
 	{ "idle-qps", "QPs to make and not use", &job.idle_qps, false },
 	{ "idle-regions", "Regions to register and not use", &job.idle_regions, false },
 	{ "extended", "Use ibv_wr_* and ibv_start_poll", &job.extended, true },
@@ -186,7 +187,7 @@ static void *stream(void *argument)
 	for (long posted = 0; side == 0 && lane->sent < job.count; poll_once(lane))
 		for (; posted < job.count && posted - lane->sent < SEND_DEPTH; posted++)
 			post_send(lane, posted,
-				  (posted + 1) % BATCH == 0 || posted + 1 == job.count);
+				  (posted + 1) % job.signal_every == 0 || posted + 1 == job.count);
 	while (side == 1 && !job.writes && lane->received < job.count)
 		poll_once(lane);
 	return NULL;

@@ -256,7 +256,7 @@ static void fire(struct cq *cq)
 	cq->moderated = 0;
 }
 
-void cq_notice(struct cq *cq, const struct completion *completion, bool solicited)
+NOINLINE void cq_notice(struct cq *cq, const struct completion *completion, bool solicited)
 {
 	bool failed = completion->wc.status != IBV_WC_SUCCESS;
 

@@ -39,7 +39,7 @@ void event_queue_add(struct device *device, struct event_queue *queue, struct ev
 		list_append(&device->unannounced, &queue->link);
 }
 
-void events_announce(struct device *device)
+NOINLINE void events_announce(struct device *device)
 {
 	while (!list_is_empty(&device->unannounced)) {
 		struct event_queue *queue =

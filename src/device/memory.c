@@ -81,7 +81,7 @@ static void write_scattered(const struct key_entry *entry, uint64_t address, con
 }
 
 /* On-demand memory is copied by the kernel, which reports a missing page instead of faulting. */
-bool memory_read_unusual(struct device *device, const struct key_entry *entry, uint64_t address,
+NOINLINE bool memory_read_unusual(struct device *device, const struct key_entry *entry, uint64_t address,
 			 void *to, uint32_t length)
 {
 	struct iovec ours = { to, length };
@@ -99,7 +99,7 @@ bool memory_read_unusual(struct device *device, const struct key_entry *entry, u
 	       page_fault(device, entry, address, "reading");
 }
 
-bool memory_write_unusual(struct device *device, const struct key_entry *entry, uint64_t address,
+NOINLINE bool memory_write_unusual(struct device *device, const struct key_entry *entry, uint64_t address,
 			  const void *from, uint32_t length)
 {
 	uint64_t host = key_host_address(entry, address);
@@ -163,7 +163,7 @@ static const struct ibv_sge *skip_to(struct buffer *buffer, uint64_t *offset)
 	return buffer->sges;
 }
 
-const void *buffer_view_pieces(struct device *device, struct buffer buffer, uint64_t offset,
+NOINLINE const void *buffer_view_pieces(struct device *device, struct buffer buffer, uint64_t offset,
 			       uint32_t length, void *scratch)
 {
 	for (uint32_t done = 0; done < length;) {
@@ -185,7 +185,7 @@ const void *buffer_view_pieces(struct device *device, struct buffer buffer, uint
 	return scratch;
 }
 
-bool buffer_write_pieces(struct device *device, struct buffer buffer, uint64_t offset,
+NOINLINE bool buffer_write_pieces(struct device *device, struct buffer buffer, uint64_t offset,
 			 const void *from, uint32_t length)
 {
 	if (!length)

@@ -47,8 +47,8 @@ enum {
 static inline int request_begin(struct qp *qp, uint32_t index, unsigned opcode, uint64_t wr_id,
 				unsigned flags)
 {
-	uint32_t reaped = atomic_load_explicit(&qp->reaping.sends, memory_order_acquire);
 	struct request *request = request_at(qp, index);
+	uint32_t reaped = atomic_load_explicit(&qp->reaping.sends, memory_order_acquire);
 
 	if (unlikely(index - reaped >= qp->cap.max_send_wr || opcode >= OPCODE_COUNT ||
 		     !(qp->sends.opcodes >> opcode & 1) ||

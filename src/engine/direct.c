@@ -63,7 +63,7 @@ static bool earlier_requests_have_landed(const struct qp *qp, struct outlet *out
 	return qp->type == IBV_QPT_RC || (qp->type == IBV_QPT_UC && outlet_is_drained(outlet));
 }
 
-bool engine_write_directly(struct engine *engine, struct endpoint *endpoint)
+NOINLINE bool engine_write_directly(struct engine *engine, struct endpoint *endpoint)
 {
 	struct qp *qp = &endpoint->qp;
 	const struct request *request = request_at(qp, qp->sends.head);

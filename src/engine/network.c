@@ -240,7 +240,7 @@ void network_drain(struct engine *engine)
 		continue;
 }
 
-bool network_settle(struct engine *engine)
+NOINLINE bool network_settle(struct engine *engine)
 {
 	struct udp_link *link = &engine->network.link;
 	bool is_asleep = engine_thread_state(engine) == THREAD_ASLEEP;

@@ -155,7 +155,7 @@ static void yield(struct engine *engine, uint64_t now)
 }
 
 /* Does a poller's occasional duties, and unlocks. Returns whether it yielded. */
-static __attribute__((noinline)) bool look_around(struct engine *engine)
+static NOINLINE bool look_around(struct engine *engine)
 {
 	uint64_t now = note_polling(engine);
 	bool is_crowded = atomic_load_explicit(&engine->is_crowded, memory_order_relaxed);

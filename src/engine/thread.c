@@ -37,7 +37,7 @@ static void set_state(struct engine *engine, enum thread_state state)
 	atomic_store_explicit(&engine->thread_state, state, memory_order_relaxed);
 }
 
-void engine_kick(struct engine *engine)
+NOINLINE void engine_kick(struct engine *engine)
 {
 	set_state(engine, THREAD_SERVING);
 	if (engine_check_descriptors(engine))

@@ -81,7 +81,7 @@ static void await_write(const struct ring_end *end)
 	}
 }
 
-void rings_await_direct_writes(struct rings *rings)
+NOINLINE void rings_await_direct_writes(struct rings *rings)
 {
 	/* Orders the changes to the board before the looks at the flags. */
 	atomic_thread_fence(memory_order_seq_cst);

@@ -138,7 +138,7 @@ static enum progress take_parked_ack(struct rings *rings, struct inlet *inlet)
 	return deliver_ack(rings, inlet, &ack, dlid);
 }
 
-static __attribute__((noinline)) enum progress look_closely(struct rings *rings,
+static NOINLINE enum progress look_closely(struct rings *rings,
 							    struct inlet *inlet)
 {
 	enum progress progress = take_parked_ack(rings, inlet);

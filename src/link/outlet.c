@@ -31,7 +31,7 @@ static inline bool fits(const struct outlet *outlet, uint32_t slots, uint32_t by
 	       bytes - outlet->consumed.bytes <= RING_BYTES;
 }
 
-static __attribute__((noinline)) bool find_room(struct outlet *outlet, uint32_t slots,
+static NOINLINE bool find_room(struct outlet *outlet, uint32_t slots,
 						uint32_t bytes)
 {
 	outlet->consumed = ring_consumed(outlet->end.ring);
@@ -44,7 +44,7 @@ static __attribute__((noinline)) bool find_room(struct outlet *outlet, uint32_t 
 	return false;
 }
 
-bool outlets_check_room(struct rings *rings)
+NOINLINE bool outlets_check_room(struct rings *rings)
 {
 	bool found = false;
 
@@ -106,7 +106,7 @@ static inline void leave_parking(struct rings *rings)
 }
 
 /* Its room was found when it was parked. */
-void rings_unpark(struct rings *rings)
+NOINLINE void rings_unpark(struct rings *rings)
 {
 	struct outlet *outlet = rings->parked;
 	struct slot *slot = next_slot(outlet);

@@ -5,7 +5,7 @@
 #include "link/rings.h"
 #include "util/local.h"
 
-static void ring_end_wake_peer(const struct ring_end *end)
+static NOINLINE void ring_end_wake_peer(const struct ring_end *end)
 {
 	/* If the socket is full, the peer has plenty to wake it. */
 	if (end->socket.descriptor >= 0)
@@ -29,7 +29,7 @@ static uint32_t next_sleep(struct rings *rings)
 	return rings->last_sleep;
 }
 
-static void ask_for_room(struct rings *rings, bool anew)
+static NOINLINE void ask_for_room(struct rings *rings, bool anew)
 {
 	list_for_each(struct outlet, outlet, &rings->blocked, blocked) {
 		_Atomic uint32_t *word = &outlet->end.ring->producer_sleep;

@@ -90,7 +90,7 @@ bool answers_have_room(struct endpoint *endpoint)
 	       device_fault(device_of(endpoint), "found the peer out of memory");
 }
 
-void answers_add(struct endpoint *endpoint, const struct answer *answer)
+FLAT_APART void answers_add(struct endpoint *endpoint, const struct answer *answer)
 {
 	struct responder *responder = &endpoint->responder;
 
@@ -183,6 +183,7 @@ static bool send_answer(struct endpoint *endpoint, struct answer *answer)
 {
 	struct burst burst;
 	uint32_t length = min_u64(answer->left, BURST_MAX_BYTES);
+	uint32_t packets = packet_count(length, endpoint->qp.mtu_shift);
 	const void *payload = view_memory(endpoint, answer, length);
 
 	if (unlikely(!payload)) {
@@ -197,11 +198,11 @@ static bool send_answer(struct endpoint *endpoint, struct answer *answer)
 	burst.syndrome = ACK_UNLIMITED;
 	if (answer->operation == BURST_ATOMIC_ACK)
 		burst.original = answer->value;
-	if (!endpoint_transmit(endpoint, &endpoint->qp.route, &burst, payload))
+	if (!endpoint_transmit(endpoint, &endpoint->qp.route, &burst, payload, packets))
 		return false;
 	counters_of(endpoint)->sent_bytes += length;
 	answer->flags = 0;
-	answer->psn = (answer->psn + packet_count(length, endpoint->qp.mtu_shift)) & PSN_MASK;
+	answer->psn = (answer->psn + packets) & PSN_MASK;
 	answer->value += length;
 	answer->left -= length;
 	answer->is_owed = answer->left;
@@ -219,7 +220,7 @@ static bool send_ack(struct endpoint *endpoint)
 	burst.flags = BURST_FIRST | BURST_LAST | responder->hints | responder->ack_flags;
 	burst.msn = responder->msn & PSN_MASK;
 	burst.syndrome = responder->syndrome;
-	if (!endpoint_transmit(endpoint, &endpoint->qp.route, &burst, NULL))
+	if (!endpoint_transmit(endpoint, &endpoint->qp.route, &burst, NULL, 1))
 		return false;
 	responder->owes_ack = false;
 	counters_of(endpoint)->naks_sent += is_nak;

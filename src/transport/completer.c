@@ -31,8 +31,8 @@ static inline void succeed(struct endpoint *endpoint)
 	const struct qp *qp = &endpoint->qp;
 
 	complete_send(endpoint, IBV_WC_SUCCESS);
-	while (qp->sends.head != requester->fresh &&
-	       unlikely(opcodes[request_at(qp, qp->sends.head)->opcode].traits & OPCODE_LOCAL)) {
+	while (unlikely(requester->has_run_ahead) && qp->sends.head != requester->fresh &&
+	       opcodes[request_at(qp, qp->sends.head)->opcode].traits & OPCODE_LOCAL) {
 		requester->next += requester->next == qp->sends.head;
 		complete_send(endpoint, IBV_WC_SUCCESS);
 	}
@@ -172,7 +172,7 @@ static void take_response(struct endpoint *endpoint, const struct burst *burst, 
 	move_on(endpoint, psn);
 }
 
-void completer_receive(struct endpoint *endpoint, const struct burst *burst, const void *payload)
+FLAT_APART void completer_receive(struct endpoint *endpoint, const struct burst *burst, const void *payload)
 {
 	struct requester *requester = &endpoint->requester;
 	int64_t ahead = psn_distance(burst->psn, requester->acked);

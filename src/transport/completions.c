@@ -192,7 +192,7 @@ void fail_receive(struct endpoint *endpoint, const struct inbox *inbox, enum ibv
 	cq_commit(inbox->cq, completion, false);
 }
 
-void flush_sends(struct endpoint *endpoint)
+NOINLINE void flush_sends(struct endpoint *endpoint)
 {
 	struct send_queue *queue = &endpoint->qp.sends;
 
@@ -201,7 +201,7 @@ void flush_sends(struct endpoint *endpoint)
 	endpoint->requester.next = endpoint->requester.fresh = queue->tail;
 }
 
-void flush_receives(struct endpoint *endpoint)
+NOINLINE void flush_receives(struct endpoint *endpoint)
 {
 	struct receive_queue *own = &endpoint->qp.own_receives;
 	struct inbox inbox;

@@ -87,7 +87,7 @@ static void stop(struct endpoint *endpoint, enum ibv_qp_state state)
 		flows_close(endpoint->flows, state == IBV_QPS_ERR);
 }
 
-void endpoint_fail(struct endpoint *endpoint)
+NOINLINE void endpoint_fail(struct endpoint *endpoint)
 {
 	struct qp *qp = &endpoint->qp;
 

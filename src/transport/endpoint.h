@@ -31,6 +31,7 @@ struct requester {
 	uint8_t streaming;  /* how many more bursts are to be marked as part of a stream */
 	bool rnr_waiting;
 	bool is_draining; /* in SQD, with started requests unfinished */
+	bool has_run_ahead; /* at some time: a local request did not wait for those before it */
 
 	/* Since the latest acknowledgement: */
 	bool has_progressed; /* ...it came after the alarm was set */

@@ -79,7 +79,7 @@ static struct qp connection_for(const struct qp *owner, const struct route *rout
 	};
 }
 
-struct flow *flow_create(struct flows *flows, bool is_inbound, const struct route *route,
+NOINLINE struct flow *flow_create(struct flows *flows, bool is_inbound, const struct route *route,
 			 uint32_t qp)
 {
 	struct endpoint *owner = flows->owner;

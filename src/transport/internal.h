@@ -36,13 +36,14 @@ static inline void burst_begin(struct burst *burst, const struct endpoint *endpo
 	burst->source_qp = endpoint->source_qp;
 }
 
-/* Gives a burst to the endpoint's path, and returns false if that has no room. */
+/* Gives a burst of `packets` to the endpoint's path, and returns false if that has no room. */
 static inline bool endpoint_transmit(struct endpoint *endpoint, const struct route *route,
-				     const struct burst *burst, const void *payload)
+				     const struct burst *burst, const void *payload,
+				     uint32_t packets)
 {
 	if (unlikely(!endpoint->path->ops->send(endpoint->path, route, burst, payload)))
 		return false;
-	counters_of(endpoint)->sent_packets += burst_packet_count(burst);
+	counters_of(endpoint)->sent_packets += packets;
 	return true;
 }
 
@@ -157,14 +158,10 @@ void flush_receives(struct endpoint *endpoint);
 void requester_start(struct endpoint *endpoint, uint32_t psn);
 /* Forgets what is in flight, and goes on from the queue's tail. */
 void requester_stop(struct endpoint *endpoint);
-enum step requester_step(struct endpoint *endpoint);
-
+/* Sends one long burst, or a run of short ones. */
+enum step requester_take_turn(struct endpoint *endpoint);
 /* Sends at once if it is nobody else's turn. */
-static inline void requester_send(struct endpoint *endpoint)
-{
-	if (!list_is_empty(&endpoint->path->waiting) || requester_step(endpoint) != STEP_IDLE)
-		requester_schedule(endpoint);
-}
+void requester_send(struct endpoint *endpoint);
 
 /* Says that the request fails because of device->reason. */
 COLD void requester_explain(const struct qp *qp, const struct request *request);

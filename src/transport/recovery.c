@@ -43,7 +43,7 @@ static void set_alarm(struct endpoint *endpoint, uint64_t delay)
 		alarm_set(endpoint->transport, &endpoint->requester.alarm, delay);
 }
 
-void recovery_watch(struct endpoint *endpoint)
+NOINLINE void recovery_watch(struct endpoint *endpoint)
 {
 	struct requester *requester = &endpoint->requester;
 	uint64_t timeout = timeout_of(&endpoint->qp);
@@ -102,7 +102,7 @@ static bool spend_retry(struct endpoint *endpoint)
 	return false;
 }
 
-void recovery_on_gap(struct endpoint *endpoint)
+NOINLINE void recovery_on_gap(struct endpoint *endpoint)
 {
 	struct requester *requester = &endpoint->requester;
 
@@ -140,7 +140,7 @@ static void explain_long_wait(struct endpoint *endpoint, uint64_t delay)
 	requester_explain(&endpoint->qp, request_at(&endpoint->qp, endpoint->qp.sends.head));
 }
 
-void recovery_on_rnr(struct endpoint *endpoint, unsigned timer_code)
+NOINLINE void recovery_on_rnr(struct endpoint *endpoint, unsigned timer_code)
 {
 	struct requester *requester = &endpoint->requester;
 	uint8_t limit = endpoint->qp.attr.rnr_retry;
@@ -167,7 +167,7 @@ void recovery_on_rnr(struct endpoint *endpoint, unsigned timer_code)
 }
 
 /* Only a wait that runs its full time uses up an RNR retry. */
-void recovery_on_resume(struct endpoint *endpoint)
+NOINLINE void recovery_on_resume(struct endpoint *endpoint)
 {
 	endpoint->requester.rnr_waiting = false;
 	alarm_cancel(endpoint->transport, &endpoint->requester.alarm);

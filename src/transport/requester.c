@@ -8,6 +8,8 @@ enum {
 	STREAMING_REQUESTS = 16,
 	/* An invalidation searches no more requests than this for a use of its key. */
 	MAX_OVERTAKEN = 64,
+	/* Changing QPs misses the cache on both sides, and costs an ACK. */
+	BURSTS_PER_TURN = 64,
 };
 
 static const struct {
@@ -157,7 +159,7 @@ static bool may_run_ahead(const struct endpoint *endpoint, const struct request 
 }
 
 /* One that runs while earlier requests are in flight takes no PSN, and completes after them. */
-static enum step run_locally(struct endpoint *endpoint, const struct request *request)
+static NOINLINE enum step run_locally(struct endpoint *endpoint, const struct request *request)
 {
 	bool is_first = endpoint->qp.sends.head == endpoint->requester.next;
 
@@ -165,6 +167,7 @@ static enum step run_locally(struct endpoint *endpoint, const struct request *re
 		return STEP_IDLE;
 	if (!change_keys(endpoint, request))
 		return fail_in_turn(endpoint, IBV_WC_MW_BIND_ERR);
+	endpoint->requester.has_run_ahead |= !is_first;
 	if (is_first)
 		endpoint_complete_directly(endpoint);
 	else
@@ -282,28 +285,14 @@ static inline bool awaits_probe(const struct endpoint *endpoint)
 	       endpoint->requester.next_psn != endpoint->requester.acked;
 }
 
-static enum step send_data(struct endpoint *endpoint, const struct request *request,
-			   uint32_t offset)
+/* Sends `length` bytes of a SEND or WRITE, which take `packets` PSNs, as one burst. */
+static ALWAYS_INLINE enum step send_piece(struct endpoint *endpoint, const struct request *request,
+					  uint32_t offset, uint32_t length, uint32_t packets,
+					  bool ends)
 {
-	struct path *path = endpoint->path;
-	unsigned shift = endpoint->qp.mtu_shift;
-	uint32_t length = min_u64(request->length - offset, BURST_MAX_BYTES);
-	uint32_t packets = packet_count(length, shift);
-	bool reliable = service_is_reliable(endpoint->service);
-
-	if (path->max_window && reliable) {
-		if (unlikely(awaits_probe(endpoint)))
-			return STEP_IDLE;
-		packets = window_allow(endpoint, packets, true);
-		if (!packets)
-			return STEP_BLOCKED;
-		length = min_u64(length, packets << shift);
-	}
-
 	const void *payload =
 		request_view(&endpoint->qp, request, offset, length, endpoint->transport->scratch);
 	struct burst burst;
-	bool ends = offset + length == request->length;
 
 	if (unlikely(!payload))
 		return fail_in_turn(endpoint, IBV_WC_LOC_PROT_ERR);
@@ -311,10 +300,29 @@ static enum step send_data(struct endpoint *endpoint, const struct request *requ
 	burst.length = length;
 	burst.immediate = request->immediate;
 	burst.flags |= (offset ? 0 : BURST_FIRST) | (ends ? last_flags(request) : 0) |
-		       (reliable ? BURST_ACK_REQUEST : 0);
-	if (unlikely(!endpoint_transmit(endpoint, &endpoint->qp.route, &burst, payload)))
+		       (service_is_reliable(endpoint->service) ? BURST_ACK_REQUEST : 0);
+	if (unlikely(!endpoint_transmit(endpoint, &endpoint->qp.route, &burst, payload, packets)))
 		return STEP_BLOCKED;
 	return advance(endpoint, packets, ends);
+}
+
+static enum step send_data(struct endpoint *endpoint, const struct request *request,
+			   uint32_t offset)
+{
+	unsigned shift = endpoint->qp.mtu_shift;
+	uint32_t length = min_u64(request->length - offset, BURST_MAX_BYTES);
+	uint32_t packets = packet_count(length, shift);
+
+	if (endpoint->path->max_window && service_is_reliable(endpoint->service)) {
+		if (unlikely(awaits_probe(endpoint)))
+			return STEP_IDLE;
+		packets = window_allow(endpoint, packets, true);
+		if (!packets)
+			return STEP_BLOCKED;
+		length = min_u64(length, packets << shift);
+	}
+	return send_piece(endpoint, request, offset, length, packets,
+			  offset + length == request->length);
 }
 
 /* A READ, or a part of one, or an atomic. It takes the PSNs of its response. */
@@ -339,7 +347,7 @@ static enum step send_question(struct endpoint *endpoint, const struct request *
 	burst.flags |= BURST_FIRST | BURST_LAST | BURST_ACK_REQUEST;
 	burst.total = end - offset;
 	burst.length = burst.operation == BURST_READ ? 0 : sizeof(operands);
-	if (unlikely(!endpoint_transmit(endpoint, &endpoint->qp.route, &burst, &operands)))
+	if (unlikely(!endpoint_transmit(endpoint, &endpoint->qp.route, &burst, &operands, 1)))
 		return STEP_BLOCKED;
 	endpoint->requester.reads++;
 	return advance(endpoint, packets, end == request->length);
@@ -361,7 +369,7 @@ static enum step send_datagram(struct endpoint *endpoint, const struct request *
 	burst.dest_qp = request->dest_qp;
 	burst.immediate = request->immediate;
 	burst.qkey = request_qkey(&endpoint->qp, request);
-	if (!endpoint_transmit(endpoint, request_route(&endpoint->qp, request), &burst, payload) &&
+	if (!endpoint_transmit(endpoint, request_route(&endpoint->qp, request), &burst, payload, 1) &&
 	    !recovery_gives_up_datagram(endpoint))
 		return STEP_BLOCKED;
 	if (unlikely(alarm_is_set(alarm)))
@@ -377,35 +385,39 @@ static COLD enum step send_skip(struct endpoint *endpoint, const struct request 
 
 	describe(&burst, endpoint, request, 0);
 	srd_describe_skip(&burst, request, packets);
-	if (!endpoint_transmit(endpoint, &endpoint->qp.route, &burst, NULL))
+	if (!endpoint_transmit(endpoint, &endpoint->qp.route, &burst, NULL, 1))
 		return STEP_BLOCKED;
 	return advance(endpoint, packets, true);
 }
 
-static inline bool must_wait(const struct endpoint *endpoint, const struct request *request)
+static inline bool must_wait(const struct endpoint *endpoint, const struct request *request,
+			     uint32_t packets)
 {
 	const struct requester *requester = &endpoint->requester;
-	uint32_t packets = packet_count(request->length, endpoint->qp.mtu_shift);
 
 	return endpoint->qp.state != IBV_QPS_RTS ||
-	       (requester->fresh_psn != requester->acked &&
-		requester->fresh_psn + packets - requester->acked > MAX_PSNS_IN_FLIGHT) ||
-	       (request->flags & IBV_SEND_FENCE && requester->reads);
+	       (unlikely(requester->fresh_psn + packets - requester->acked > MAX_PSNS_IN_FLIGHT) &&
+		requester->fresh_psn != requester->acked) ||
+	       (unlikely(requester->reads) && request->flags & IBV_SEND_FENCE);
 }
 
-enum step requester_step(struct endpoint *endpoint)
+static inline void start(struct requester *requester, struct request *request, uint32_t packets)
+{
+	request->psn = requester->fresh_psn;
+	requester->fresh_psn += packets;
+	requester->fresh++;
+}
+
+static FLAT_APART enum step step_in_full(struct endpoint *endpoint, struct request *request)
 {
 	struct requester *requester = &endpoint->requester;
-	struct qp *qp = &endpoint->qp;
-
-	if (requester->next == qp->sends.tail || unlikely(requester->rnr_waiting))
-		return STEP_IDLE;
-
-	struct request *request = request_at(qp, requester->next);
+	const struct qp *qp = &endpoint->qp;
 	unsigned traits = opcodes[request->opcode].traits;
 
 	if (requester->next == requester->fresh) {
-		if (unlikely(must_wait(endpoint, request)))
+		uint32_t packets = packet_count(request->length, qp->mtu_shift);
+
+		if (unlikely(must_wait(endpoint, request, packets)))
 			return STEP_IDLE;
 		if (unlikely(request->forced_status))
 			return fail_by_rule(endpoint, request);
@@ -416,9 +428,7 @@ enum step requester_step(struct endpoint *endpoint)
 		if (unlikely(!keys_are_valid(endpoint, request, traits)))
 			return fail_in_turn(endpoint, IBV_WC_LOC_PROT_ERR);
 		choose_path(endpoint, request);
-		request->psn = requester->fresh_psn;
-		requester->fresh_psn = request_end_psn(qp, request);
-		requester->fresh++;
+		start(requester, request, packets);
 	} else if (unlikely(traits & OPCODE_LOCAL)) {
 		requester->next++; /* it ran before the requester went back */
 		return what_follows(endpoint);
@@ -433,6 +443,59 @@ enum step requester_step(struct endpoint *endpoint)
 	if (traits & OPCODE_READS)
 		return send_question(endpoint, request, offset);
 	return send_data(endpoint, request, offset);
+}
+
+/*
+ * Whether a request is a fresh SEND or WRITE of one packet from one buffer, for a ring. No check of
+ * step_in_full() can refuse that, and no window or cut applies to it.
+ */
+static inline bool is_routine(const struct endpoint *endpoint, const struct request *request)
+{
+	const struct port *port = &device_of(endpoint)->port;
+	uint32_t length = request->length;
+
+	return endpoint->requester.next == endpoint->requester.fresh &&
+	       !(opcodes[request->opcode].traits | request->forced_status |
+		 (request->flags & (REQUEST_WITHDRAWN | REQUEST_FAILED))) &&
+	       request->sge_count <= 1 && length <= 1u << endpoint->qp.mtu_shift &&
+	       length <= port->max_datagram && length <= port->max_transfer &&
+	       endpoint->service != SERVICE_UD && endpoint->path->is_local &&
+	       !endpoint->path->max_window && !must_wait(endpoint, request, 1);
+}
+
+static ALWAYS_INLINE enum step step(struct endpoint *endpoint)
+{
+	struct requester *requester = &endpoint->requester;
+
+	if (unlikely(requester->next == endpoint->qp.sends.tail || requester->rnr_waiting))
+		return STEP_IDLE;
+
+	struct request *request = request_at(&endpoint->qp, requester->next);
+
+	if (unlikely(!is_routine(endpoint, request)))
+		return step_in_full(endpoint, request);
+	start(requester, request, 1);
+	return send_piece(endpoint, request, 0, request->length, 1, true);
+}
+
+FLAT enum step requester_take_turn(struct endpoint *endpoint)
+{
+	const struct path *path = endpoint->path;
+	enum step outcome;
+	int bursts = 0;
+
+	do
+		outcome = step(endpoint);
+	while (outcome == STEP_MORE && ++bursts < BURSTS_PER_TURN && endpoint->path == path &&
+	       request_at(&endpoint->qp, endpoint->requester.next)->length <=
+		       BURST_MAX_BYTES / BURSTS_PER_TURN);
+	return outcome;
+}
+
+void requester_send(struct endpoint *endpoint)
+{
+	if (unlikely(!list_is_empty(&endpoint->path->waiting) || step(endpoint) != STEP_IDLE))
+		requester_schedule(endpoint);
 }
 
 void endpoint_send(struct endpoint *endpoint)

@@ -114,7 +114,7 @@ static inline const struct receive *take_receive(const struct arrival *arrival)
 }
 
 /* The message goes on in a later burst, by when the receive's slot may have been reused. */
-static void hold_receive(struct responder *responder)
+static NOINLINE void hold_receive(struct responder *responder)
 {
 	if (responder->receive != responder->held)
 		memcpy(responder->held, responder->receive,
@@ -286,7 +286,7 @@ static enum outcome find_word(const struct arrival *arrival, uint32_t right, uin
 	return *word ? DONE : ACCESS_DENIED;
 }
 
-static enum outcome take_atomic(const struct arrival *arrival)
+static NOINLINE enum outcome take_atomic(const struct arrival *arrival)
 {
 	struct burst_atomic operands;
 	_Atomic uint64_t *word;
@@ -308,7 +308,7 @@ static enum outcome take_atomic(const struct arrival *arrival)
 	return DONE;
 }
 
-static enum outcome take_atomic_write(const struct arrival *arrival)
+static NOINLINE enum outcome take_atomic_write(const struct arrival *arrival)
 {
 	uint64_t value;
 	_Atomic uint64_t *word;
@@ -409,7 +409,7 @@ static bool is_question(const struct burst *burst)
 }
 
 /* Takes a burst that starts at the expected PSN. */
-static inline void accept_burst(struct endpoint *endpoint, const struct burst *burst,
+static ALWAYS_INLINE void accept_burst(struct endpoint *endpoint, const struct burst *restrict burst,
 				const void *payload)
 {
 	struct responder *responder = &endpoint->responder;
@@ -451,7 +451,7 @@ static COLD void explain_sequence(struct endpoint *endpoint, const struct burst 
 	device_leave_note(device_of(endpoint), endpoint->qp.number);
 }
 
-static void take_early(struct endpoint *endpoint, const struct burst *burst)
+static NOINLINE void take_early(struct endpoint *endpoint, const struct burst *burst)
 {
 	struct responder *responder = &endpoint->responder;
 
@@ -464,7 +464,7 @@ static void take_early(struct endpoint *endpoint, const struct burst *burst)
 }
 
 /* `repeated` of the burst's PSNs, or more than all, have been accepted before. */
-static void take_duplicate(struct endpoint *endpoint, const struct burst *burst,
+static NOINLINE void take_duplicate(struct endpoint *endpoint, const struct burst *burst,
 			   const void *payload, uint32_t repeated)
 {
 	struct burst rest = *burst;
@@ -497,7 +497,7 @@ static COLD void hear_first(struct endpoint *endpoint)
 	}
 }
 
-void responder_receive(struct endpoint *endpoint, const struct burst *burst, const void *payload)
+void responder_receive(struct endpoint *endpoint, const struct burst *restrict burst, const void *payload)
 {
 	struct responder *responder = &endpoint->responder;
 	int32_t ahead = psn_distance(burst->psn, endpoint->qp.record->expected_psn);

@@ -12,7 +12,7 @@
 #define LONGEST_HOLD (50 * MILLISECOND)
 
 /* Starts over as a flow that the peer has never seen. */
-static void restart(struct flow *flow)
+static NOINLINE void restart(struct flow *flow)
 {
 	struct endpoint *endpoint = &flow->endpoint;
 	struct requester *requester = &endpoint->requester;
@@ -108,7 +108,7 @@ static void stop_holding(struct flows *flows)
 	alarm_cancel(flows->owner->transport, &flows->release);
 }
 
-void srd_send(struct endpoint *owner)
+FLAT_APART void srd_send(struct endpoint *owner)
 {
 	struct transport *transport = owner->transport;
 	struct flows *flows = owner->flows;

@@ -153,7 +153,7 @@ static inline void take_request(struct endpoint *owner, const struct burst *burs
 		watch_message(flow);
 }
 
-void srd_receive(struct transport *transport, struct endpoint *owner, const struct burst *burst,
+FLAT_APART void srd_receive(struct transport *transport, struct endpoint *owner, const struct burst *burst,
 		 const void *payload, const struct route *origin)
 {
 	bool is_open = owner && owner->flows && owner->qp.state >= IBV_QPS_RTR &&

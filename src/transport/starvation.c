@@ -47,7 +47,7 @@ void starvation_alarm(struct alarm *alarm)
 	list_remove(&endpoint->responder.starved);
 }
 
-static void feed(struct endpoint *endpoint)
+static NOINLINE void feed(struct endpoint *endpoint)
 {
 	struct responder *responder = &endpoint->responder;
 

@@ -29,7 +29,7 @@ void alarm_set(struct transport *transport, struct alarm *alarm, uint64_t delay)
 	list_append(&transport->unarmed, &alarm->unarmed);
 }
 
-void transport_start_alarms(struct transport *transport, uint64_t now)
+NOINLINE void transport_start_alarms(struct transport *transport, uint64_t now)
 {
 	while (!list_is_empty(&transport->unarmed)) {
 		struct alarm *alarm =
@@ -77,7 +77,7 @@ static bool serve_requests(struct path *path)
 
 	struct list *turn = list_pop(&path->waiting);
 	struct endpoint *endpoint = container_of(turn, struct endpoint, requester.turn);
-	enum step step = requester_step(endpoint);
+	enum step step = requester_take_turn(endpoint);
 
 	if (endpoint->path == path)
 		requeue(&path->waiting, turn, step);
@@ -98,7 +98,7 @@ static bool serve_path(struct path *path)
 	return responses || requests;
 }
 
-void transport_serve(struct transport *transport)
+NOINLINE void transport_serve(struct transport *transport)
 {
 	struct list *last = transport->busy.previous;
 
@@ -138,7 +138,7 @@ void endpoint_set_path(struct endpoint *endpoint, struct path *path)
 		endpoint_queue_turn(endpoint, &path->answering, responses);
 }
 
-bool endpoint_find_path(struct endpoint *endpoint, const struct route *route, uint32_t dest_qp)
+NOINLINE bool endpoint_find_path(struct endpoint *endpoint, const struct route *route, uint32_t dest_qp)
 {
 	struct transport *transport = endpoint->transport;
 	struct path *found = transport->find_path(transport, route, dest_qp);
@@ -208,7 +208,7 @@ static bool is_acceptable(struct endpoint *endpoint, const struct burst *burst,
 	return is_from_peer(endpoint, burst, origin);
 }
 
-static bool on_arrival(struct sink *sink, const struct burst *burst, const void *payload,
+static FLAT bool on_arrival(struct sink *sink, const struct burst *restrict burst, const void *payload,
 		       const struct route *origin)
 {
 	struct transport *transport = container_of(sink, struct transport, sink);

@@ -26,7 +26,7 @@ static bool spin(struct lock *lock, int spins)
 	return spins;
 }
 
-bool lock_wait(struct lock *lock, uint64_t deadline)
+NOINLINE bool lock_wait(struct lock *lock, uint64_t deadline)
 {
 	struct timespec limit = clock_to_timespec(LONGEST_SLEEP);
 	int saved = errno;
@@ -65,7 +65,7 @@ bool lock_take_unless_interrupted(struct lock *lock)
 	return true;
 }
 
-void lock_release_and_wake(struct lock *lock)
+NOINLINE void lock_release_and_wake(struct lock *lock)
 {
 	atomic_store(&lock->has_sleepers, 0);
 	pthread_spin_unlock(&lock->held);
