@@ -5,7 +5,33 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#ifdef __x86_64__
+#include <emmintrin.h>
+#endif
+
 #include "device/fast.h"
+
+NOINLINE void copy_past_cache(void *to, const void *from, size_t length)
+{
+	size_t done = 0;
+
+#ifdef __x86_64__
+	/* Ordinary stores would first read each line from memory. Arm's cores notice by themselves. */
+	done = -(uintptr_t)to % CACHE_LINE;
+	memcpy(to, from, done);
+	for (; length - done >= CACHE_LINE + sizeof(uint64_t); done += CACHE_LINE) {
+		const __m128i *source = (const void *)((const char *)from + done);
+		__m128i *line = (void *)((char *)to + done);
+
+#pragma GCC unroll 4
+		for (size_t i = 0; i < CACHE_LINE / sizeof(*line); i++)
+			_mm_stream_si128(line + i, _mm_loadu_si128(source + i));
+	}
+	/* No lighter fence orders these stores before later ones. */
+	_mm_sfence();
+#endif
+	copy_in_order((char *)to + done, (const char *)from + done, length - done);
+}
 
 int memory_populate(uint64_t address, uint64_t length, bool writable)
 {
@@ -73,10 +99,7 @@ static void write_scattered(const struct key_entry *entry, uint64_t address, con
 
 		void *to = fast_locate(entry, address + done, &piece);
 
-		if (length - done - piece < sizeof(uint64_t))
-			copy_in_order(to, from + done, piece);
-		else
-			memcpy(to, from + done, piece);
+		copy_in_order(to, from + done, piece);
 	}
 }
 
@@ -186,7 +209,7 @@ NOINLINE const void *buffer_view_pieces(struct device *device, struct buffer buf
 }
 
 NOINLINE bool buffer_write_pieces(struct device *device, struct buffer buffer, uint64_t offset,
-			 const void *from, uint32_t length)
+			 const void *from, uint32_t length, uint32_t total)
 {
 	if (!length)
 		return true;
@@ -198,7 +221,7 @@ NOINLINE bool buffer_write_pieces(struct device *device, struct buffer buffer, u
 		uint32_t piece = min_u64(length - done, sge->length - offset);
 
 		if (!memory_write(device, key_slot(device, sge->lkey), sge->addr + offset,
-				  (const char *)from + done, piece, done + piece == length))
+				  (const char *)from + done, piece, total))
 			return false;
 		done += piece;
 		offset += piece;

@@ -22,8 +22,8 @@ static inline uint32_t sge_copy(struct ibv_sge *to, const volatile struct ibv_sg
 }
 
 /*
- * Copies the end of a message so that its last 8 bytes land last, and are written only once:
- * programs poll them, and may reuse them at once.
+ * Copies a piece of a message so that its last 8 bytes land last, and are written only once: programs
+ * poll a message's last 8, which may begin in the piece before its last, and may reuse them at once.
  */
 static inline void copy_in_order(void *to, const void *from, size_t length)
 {
@@ -45,7 +45,16 @@ static inline void copy_in_order(void *to, const void *from, size_t length)
 			((volatile char *)to)[i] = ((const char *)from)[i];
 		}
 	}
+	/* Orders the last bytes before the next piece or message. */
+	atomic_thread_fence(memory_order_release);
 }
+
+/* A message this long would push itself out of the cache, along with its source. */
+#define UNCACHED_MESSAGE (12u << 20)
+#define UNCACHED_PIECE (16u << 10)
+
+/* The same for a long piece of such a message, which goes straight to memory. */
+void copy_past_cache(void *to, const void *from, size_t length);
 
 bool memory_read_unusual(struct device *device, const struct key_entry *entry, uint64_t address,
 			 void *to, uint32_t length);
@@ -61,19 +70,18 @@ static inline const void *memory_view(struct device *device, const struct key_en
 	return memory_read_unusual(device, entry, address, scratch, length) ? scratch : NULL;
 }
 
-/* Writes to a checked range; `last` if these bytes end their message. */
+/* Writes to a checked range; `total` is the length of the message, or 0 if that is unknown. */
 static ALWAYS_INLINE bool memory_write(struct device *device, const struct key_entry *entry,
-				       uint64_t address, const void *from, uint32_t length,
-				       bool last)
+				       uint64_t address, const void *from, uint32_t length, uint32_t total)
 {
 	void *to = to_pointer(key_host_address(entry, address));
 
 	if (unlikely(entry->backing != BACKING_PLAIN))
 		return memory_write_unusual(device, entry, address, from, length);
-	if (last)
-		copy_in_order(to, from, length);
+	if (unlikely(total >= UNCACHED_MESSAGE && length >= UNCACHED_PIECE))
+		copy_past_cache(to, from, length);
 	else
-		memcpy(to, from, length);
+		copy_in_order(to, from, length);
 	return true;
 }
 
@@ -103,7 +111,7 @@ bool buffer_check(struct device *device, struct buffer buffer, uint64_t length, 
 const void *buffer_view_pieces(struct device *device, struct buffer buffer, uint64_t offset,
 			       uint32_t length, void *scratch);
 bool buffer_write_pieces(struct device *device, struct buffer buffer, uint64_t offset,
-			 const void *from, uint32_t length);
+			 const void *from, uint32_t length, uint32_t total);
 
 /* As memory_view(). The buffer is long enough, and `length` is not 0. */
 static ALWAYS_INLINE const void *buffer_view(struct device *device, struct buffer buffer,
@@ -121,15 +129,15 @@ static ALWAYS_INLINE const void *buffer_view(struct device *device, struct buffe
 
 /* As memory_write(). The buffer is long enough. If a key is bad, nothing is written. */
 static ALWAYS_INLINE bool buffer_write(struct device *device, struct buffer buffer, uint64_t offset,
-				       const void *from, uint32_t length, bool last)
+				       const void *from, uint32_t length, uint32_t total)
 {
 	const struct ibv_sge *sge = buffer.sges;
 
 	if (unlikely(!length || offset + length > sge->length))
-		return buffer_write_pieces(device, buffer, offset, from, length);
+		return buffer_write_pieces(device, buffer, offset, from, length, total);
 
 	const struct key_entry *entry =
 		sge_check(device, sge, buffer.domain, IBV_ACCESS_LOCAL_WRITE);
 
-	return entry && memory_write(device, entry, sge->addr + offset, from, length, last);
+	return entry && memory_write(device, entry, sge->addr + offset, from, length, total);
 }

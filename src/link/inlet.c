@@ -19,6 +19,8 @@ enum {
 	BEST_RUN = 32,
 	SHORTEST_REST = 8,
 	LONGEST_REST = 160,
+	/* So many bursts sent between two polls will have several ACKs waiting. */
+	SENT_RUN = 24,
 
 	/* A parked ACK has not come with a reply after this many polls: it is worth a look. */
 	PARKED_POLLS = 128,
@@ -90,7 +92,9 @@ static inline enum progress take_burst(struct rings *rings, struct inlet *inlet,
 	inlet->took_parked = false;
 	if (!(contents & SLOT_BURST))
 		return progress;
-	if (burst.operation != BURST_ACK)
+	if (burst.operation == BURST_ACK)
+		inlet->acks_stream = burst.flags & BURST_STREAMING;
+	else
 		inlet->is_streaming = burst.flags & BURST_STREAMING && burst.length <= SMALL_BURST;
 	return deliver(rings, inlet, &burst, payload, dlid) == TOOK ? progress : TOOK_ENOUGH;
 }
@@ -172,24 +176,35 @@ static inline enum progress take_batch(struct rings *rings, struct inlet *inlet,
 }
 
 /*
+ * Learns how many slots are ready, and fetches those together instead of missing the cache for one
+ * after the other. The count is only a hint: each slot's mark is still checked.
+ */
+static inline int32_t fetch_run(struct inlet *inlet)
+{
+	struct ring_end *end = &inlet->end;
+
+	inlet->known = atomic_load_explicit(&end->ring->produced, memory_order_relaxed);
+
+	int32_t ready = (int32_t)(inlet->known - end->position.slots);
+
+	for (int32_t i = 0; i < ready && i < READ_AHEAD; i++)
+		__builtin_prefetch(ring_slot(end->ring, end->position.slots + i));
+	return ready;
+}
+
+/*
  * Polling the next slot of a stream would take each line from the producer just before it writes
- * there, and then fetch the lines one by one. Instead, this learns how many are ready, fetches
- * those together, and touches no others. The count is only a hint: each slot's mark is still
- * checked.
+ * there. So this takes runs, and touches no other slots.
  */
 static inline uint32_t slots_in_stream(struct inlet *inlet)
 {
-	struct ring_end *end = &inlet->end;
-	int32_t ready = (int32_t)(inlet->known - end->position.slots);
+	int32_t ready = (int32_t)(inlet->known - inlet->end.position.slots);
 
 	if (ready > 0)
 		return min_u64(ready, BATCH_SLOTS);
 	if (inlet->rest && --inlet->rest)
 		return 0;
-	inlet->known = atomic_load_explicit(&end->ring->produced, memory_order_relaxed);
-	ready = (int32_t)(inlet->known - end->position.slots);
-	for (int32_t i = 0; i < ready && i < READ_AHEAD; i++)
-		__builtin_prefetch(ring_slot(end->ring, end->position.slots + i));
+	ready = fetch_run(inlet);
 	if (ready < BEST_RUN)
 		inlet->extra_rest = min_u64(inlet->extra_rest + 4, LONGEST_REST - SHORTEST_REST);
 	else
@@ -203,12 +218,19 @@ static inline uint32_t slots_in_stream(struct inlet *inlet)
 
 static inline uint32_t slots_to_try(const struct rings *rings, struct inlet *inlet)
 {
-	if (rings->sleep)
-		return BATCH_SLOTS;
-	if (inlet->is_streaming)
+	uint32_t sent = rings->sent - inlet->sent_at_poll;
+
+	inlet->sent_at_poll = rings->sent;
+	if (inlet->is_streaming && !rings->sleep)
 		return slots_in_stream(inlet);
+	/* While we were sending a run, its ACKs have gathered. */
+	if (sent >= SENT_RUN && inlet->acks_stream) {
+		__builtin_prefetch(ring_slot(inlet->end.ring, inlet->end.position.slots));
+		fetch_run(inlet);
+		return BATCH_SLOTS;
+	}
 	/* A burst that was waited for is probably alone, and looking behind it is a cache miss. */
-	return inlet->idle_polls ? 1 : BATCH_SLOTS;
+	return inlet->idle_polls && !rings->sleep ? 1 : BATCH_SLOTS;
 }
 
 static inline enum progress poll_inlet(struct rings *rings, struct inlet *inlet)

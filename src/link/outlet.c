@@ -233,6 +233,7 @@ static bool send_burst(struct path *path, const struct route *route, const struc
 	end->position.bytes = bytes;
 	if (!is_plain_ack(burst))
 		path->ticket = end->position.slots;
+	rings->sent++;
 	rings->traffic += 1 + length / KIBIBYTE;
 	return true;
 }

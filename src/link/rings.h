@@ -58,8 +58,9 @@ struct inlet {
 	uint32_t rest;  /* polls to skip */
 	uint32_t extra_rest;
 	uint32_t idle_polls;
+	uint32_t sent_at_poll; /* rings->sent */
 	bool took_parked; /* the ACK that the next slot carries has been delivered */
-	bool is_streaming, is_waiting;
+	bool is_streaming, acks_stream, is_waiting;
 	/* For rings_nudge(): where we stood, and whether that had moved. */
 	uint32_t watched;
 	bool is_lively;
@@ -77,6 +78,7 @@ struct rings {
 	struct burst parked_ack;
 	uint16_t parked_dlid;
 	uint32_t parked_polls; /* until it stops waiting for a reply */
+	uint32_t sent; /* bursts; it wraps */
 	uint32_t traffic;      /* one for each burst sent or received, and for each KiB; it wraps */
 	/* Set when there may be work of which no peer will tell. The engine's thread clears it. */
 	bool needs_look;

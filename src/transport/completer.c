@@ -159,7 +159,7 @@ static void take_response(struct endpoint *endpoint, const struct burst *burst, 
 	if (unlikely(psn > requester->sent))
 		return;
 	if (unlikely(!buffer_write(device_of(endpoint), request_buffer(qp, request), offset,
-				   payload, length, ends))) {
+				   payload, length, request->length))) {
 		requester_fail(endpoint, IBV_WC_LOC_PROT_ERR);
 		return;
 	}

@@ -46,10 +46,10 @@ static bool place(struct endpoint *endpoint, const struct burst *burst, const vo
 		return false;
 	if (origin->is_global) {
 		grh_encode(grh, origin, port_uses_ip(&device->port), datagram_bytes(burst));
-		if (!buffer_write(device, buffer, 0, grh, GRH_BYTES, false))
+		if (!buffer_write(device, buffer, 0, grh, GRH_BYTES, 0))
 			return false;
 	}
-	return buffer_write(device, buffer, GRH_BYTES, payload, burst->length, true);
+	return buffer_write(device, buffer, GRH_BYTES, payload, burst->length, 0);
 }
 
 FLAT_APART void datagram_receive(struct endpoint *endpoint, const struct burst *burst, const void *payload,

@@ -156,8 +156,7 @@ static enum outcome take_send(const struct arrival *arrival)
 	if (unlikely(invalidates) && !key_can_invalidate(arrival->device, arrival->inbox.domain,
 							 endpoint->qp.number, burst->immediate))
 		return INVALIDATION_DENIED;
-	if (unlikely(!buffer_write(arrival->device, buffer, offset, arrival->payload, burst->length,
-				   last)))
+	if (unlikely(!buffer_write(arrival->device, buffer, offset, arrival->payload, burst->length, burst->total)))
 		return reject(arrival, RECEIVE_FAULT, "met a receive that %s",
 			      arrival->device->reason);
 	count_data(arrival, offset);
@@ -210,7 +209,7 @@ static enum outcome take_write(const struct arrival *arrival)
 							   responder->rkey, address, left);
 
 		if (unlikely(!entry || !memory_write(arrival->device, entry, address,
-						     arrival->payload, burst->length, last)))
+						     arrival->payload, burst->length, responder->total)))
 			return deny_write(arrival, notifies);
 	}
 	count_data(arrival, offset);
