@@ -44,6 +44,7 @@ struct engine {
 	/* The pollers' own, under the lock. */
 	uint64_t last_burst_at, next_nudge_at, watchdog_fed_at;
 	uint32_t last_traffic;
+	uint32_t posts; /* since the latest poll */
 	bool is_look_due;
 	int polled_on;           /* the core */
 	uint64_t event_spin;     /* how long a caller polls for an event before it blocks */
@@ -112,13 +113,21 @@ static inline void engine_lock(struct engine *engine)
 /* Sends what is due, announces events, and sees that someone will do the rest. */
 void engine_unlock(struct engine *engine);
 
-/*
- * Runs the transport until `cq` holds `wanted` completions or there is nothing to do. If it returns
- * true the lock is held, for the caller to take completions and call engine_end_poll().
- */
-bool engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted);
-/* Returns whether it gave the core away, so that what the poll found is old news. */
+enum poll_start {
+	POLL_TAKE,  /* the lock is held: take completions, and call engine_end_poll() */
+	POLL_SKIP,  /* another thread is making progress */
+	POLL_YIELD, /* the same, and it may need this core */
+};
+
+/* Runs the transport until `cq` holds `wanted` completions or there is nothing to do. */
+enum poll_start engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted);
+/* Returns whether the caller should yield. */
 bool engine_end_poll(struct engine *engine);
+/*
+ * With more pollers than cores, the peer that would answer may be waiting for this very core. The
+ * caller holds no lock, or another poller would spend the time spinning on that.
+ */
+void engine_yield(struct engine *engine);
 
 /*
  * Blocks as a read() of the queue's descriptor does. Returns 0, or its error with errno set. For a
@@ -129,6 +138,8 @@ int engine_wait_for_event(struct engine *engine, struct event_queue *queue, bool
 
 /* The rest need the lock. */
 
+/* Polls once, and unlocks, so that the thread need not take the core from a long run of posts. */
+void engine_poll_for_poster(struct engine *engine);
 /* The caller may be about to block: the thread takes over at once. */
 void engine_hand_over(struct engine *engine);
 /* Takes in all that has arrived by now, and handles every ready descriptor. */
@@ -177,6 +188,21 @@ static inline void engine_send(struct engine *engine, struct endpoint *endpoint)
 	    request_at(qp, qp->sends.head)->opcode != IBV_WR_RDMA_WRITE ||
 	    !engine_write_directly(engine, endpoint))
 		endpoint_send(endpoint);
+}
+
+/* A program that posts so many requests without polling is still busy with the device. */
+enum {
+	POSTS_PER_POLL = 256
+};
+
+/* Ends a call that has posted `count` requests: it unlocks. */
+static inline void engine_end_post(struct engine *engine, uint32_t count)
+{
+	engine->posts += count;
+	if (likely(engine->posts < POSTS_PER_POLL))
+		engine_unlock(engine);
+	else
+		engine_poll_for_poster(engine);
 }
 
 /* objects.c */

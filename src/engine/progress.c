@@ -146,15 +146,16 @@ static uint64_t note_polling(struct engine *engine)
 	return now;
 }
 
-/* With more pollers than cores, the peer that would answer may be waiting for this very core. */
-static void yield(struct engine *engine, uint64_t now)
+void engine_yield(struct engine *engine)
 {
+	uint64_t now = clock_now();
+
 	sched_yield();
 	atomic_store_explicit(&engine->is_crowded, note_polling(engine) - now > LONG_YIELD,
 			      memory_order_relaxed);
 }
 
-/* Does a poller's occasional duties, and unlocks. Returns whether it yielded. */
+/* Does a poller's occasional duties, and unlocks. Returns whether it should yield the core. */
 static NOINLINE bool look_around(struct engine *engine)
 {
 	uint64_t now = note_polling(engine);
@@ -181,13 +182,17 @@ static NOINLINE bool look_around(struct engine *engine)
 	if (idle > QUIET_AFTER)
 		stop_watching(engine);
 	engine_unlock(engine);
-	if (idle < (is_crowded ? CROWDED_YIELD_AFTER : YIELD_AFTER))
-		return false;
-	yield(engine, now);
-	return true;
+	return idle >= (is_crowded ? CROWDED_YIELD_AFTER : YIELD_AFTER);
 }
 
-bool engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted)
+NOINLINE void engine_poll_for_poster(struct engine *engine)
+{
+	engine->posts = 0;
+	engine_progress(engine);
+	look_around(engine);
+}
+
+enum poll_start engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted)
 {
 	struct transport *transport = &engine->transport;
 
@@ -195,13 +200,12 @@ bool engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted)
 		engine_lock(engine);
 	} else if (lock_has_waiters(&engine->lock) || !lock_try(&engine->lock)) {
 		/* Whoever has the lock is making progress, or needs this core in order to. */
-		if (count_poll(engine, 1))
-			yield(engine, clock_now());
-		return false;
+		return count_poll(engine, 1) ? POLL_YIELD : POLL_SKIP;
 	}
+	engine->posts = 0;
 	transport_release(transport);
 	if (cq_count(cq) >= wanted)
-		return true;
+		return POLL_TAKE;
 
 	uint32_t traffic = engine->rings.traffic;
 
@@ -211,7 +215,7 @@ bool engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted)
 	transport->goal = NULL;
 	engine->is_look_due = count_poll(engine, 1 + engine->network.poll_cost +
 							 (engine->rings.traffic - traffic));
-	return true;
+	return POLL_TAKE;
 }
 
 bool engine_end_poll(struct engine *engine)

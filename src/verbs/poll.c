@@ -15,40 +15,54 @@ static inline bool batch_has_more(struct cq_batch *batch)
 	return batch->next < batch->count;
 }
 
-static inline int take(struct cq *cq, uint32_t wanted, struct ibv_wc *wc)
+/* Takes up to `room` completions, after waiting for `wanted`. Sets `*yields` if the caller should. */
+static inline uint32_t take(struct cq *cq, uint32_t wanted, uint32_t room, struct ibv_wc *wc,
+			    struct cq_batch *batch, bool *yields)
 {
 	struct engine *engine = engine_of(&cq->object);
+	enum poll_start start = engine_begin_poll(engine, cq, wanted);
 
-	/*
-	 * "Empty" must be recent. While the core is away a peer may answer and disconnect, and
-	 * libfabric, on seeing the disconnection first, reports the finished send as flushed.
-	 */
-	for (bool again = false; engine_begin_poll(engine, cq, wanted); again = true) {
-		if (unlikely(engine->debugging.is_strict))
-			strict_see_poll(cq, wanted);
-
-		uint32_t count = cq_take(cq, wanted, wc, NULL);
-
-		if (likely(!engine_end_poll(engine)) || count || again)
-			return (int)count;
+	if (unlikely(start != POLL_TAKE)) {
+		*yields = start == POLL_YIELD;
+		return 0;
 	}
-	return 0;
+	if (unlikely(engine->debugging.is_strict))
+		strict_see_poll(cq, room);
+
+	uint32_t count = cq_take(cq, room, wc, batch ? batch->extras : NULL);
+
+	if (batch) {
+		batch->next = 0;
+		batch->count = count;
+		atomic_store_explicit(&batch->stale, 0, memory_order_relaxed);
+	}
+	*yields = engine_end_poll(engine);
+	return count;
 }
 
 /* What the extended interface took and did not hand out comes first. */
-static int take_after_batch(struct cq *cq, int wanted, struct ibv_wc *wc)
+static uint32_t take_after_batch(struct cq *cq, uint32_t wanted, struct ibv_wc *wc, bool *yields)
 {
 	struct cq_batch *batch = cq->batch;
-	int count = 0;
+	uint32_t count = 0;
 
 	pthread_spin_lock(&batch->lock);
 	while (count < wanted && batch_has_more(batch))
 		wc[count++] = batch->entries[batch->next++];
 	if (count < wanted)
-		count += take(cq, wanted - count, wc + count);
+		count += take(cq, wanted - count, wanted - count, wc + count, NULL, yields);
 	pthread_spin_unlock(&batch->lock);
 	return count;
 }
+
+/*
+ * "Empty" must be recent. While the core is away a peer may answer and disconnect, and libfabric, on
+ * seeing the disconnection first, reports the finished send as flushed. So a poll that yields looks
+ * once more.
+ */
+enum {
+	LOOKS = 2
+};
 
 int poll_cq(struct ibv_cq *ibv, int wanted, struct ibv_wc *wc)
 {
@@ -58,7 +72,15 @@ int poll_cq(struct ibv_cq *ibv, int wanted, struct ibv_wc *wc)
 		return -1;
 	if (unlikely(wanted <= 0))
 		return 0;
-	return likely(!cq->batch) ? take(cq, wanted, wc) : take_after_batch(cq, wanted, wc);
+	for (int looks = 1;; looks++) {
+		bool yields = false;
+		uint32_t count = likely(!cq->batch) ? take(cq, wanted, wanted, wc, NULL, &yields)
+						    : take_after_batch(cq, wanted, wc, &yields);
+
+		if (count || likely(!yields) || looks == LOOKS)
+			return (int)count;
+		engine_yield(engine_of(&cq->object));
+	}
 }
 
 static struct cq *from_extended(struct ibv_cq_ex *cq)
@@ -66,20 +88,10 @@ static struct cq *from_extended(struct ibv_cq_ex *cq)
 	return container_of(cq, struct cq, ex);
 }
 
-static bool refill(struct cq *cq, uint32_t wanted)
+static bool refill(struct cq *cq, uint32_t wanted, bool *yields)
 {
-	struct engine *engine = engine_of(&cq->object);
-	struct cq_batch *batch = cq->batch;
-
-	if (!engine_begin_poll(engine, cq, wanted))
-		return false;
-	if (unlikely(engine->debugging.is_strict))
-		strict_see_poll(cq, CQ_BATCH);
-	batch->next = 0;
-	batch->count = cq_take(cq, CQ_BATCH, batch->entries, batch->extras);
-	atomic_store_explicit(&batch->stale, 0, memory_order_relaxed);
-	engine_end_poll(engine);
-	return batch_has_more(batch);
+	take(cq, wanted, CQ_BATCH, cq->batch->entries, cq->batch, yields);
+	return batch_has_more(cq->batch);
 }
 
 static inline int present_next(struct cq *cq)
@@ -100,19 +112,26 @@ static int start_poll(struct ibv_cq_ex *extended, struct ibv_poll_cq_attr *attr)
 		return error;
 	if (unlikely(attr && attr->comp_mask))
 		return refuse(EINVAL, "comp_mask is %#x, but must be 0", attr->comp_mask);
-	pthread_spin_lock(&cq->batch->lock);
-	if (batch_has_more(cq->batch) || refill(cq, CQ_BATCH))
-		return present_next(cq);
-	pthread_spin_unlock(&cq->batch->lock);
-	return ENOENT;
+	for (int looks = 1;; looks++) {
+		bool yields = false;
+
+		pthread_spin_lock(&cq->batch->lock);
+		if (batch_has_more(cq->batch) || refill(cq, CQ_BATCH, &yields))
+			return present_next(cq);
+		pthread_spin_unlock(&cq->batch->lock);
+		if (likely(!yields) || looks == LOOKS)
+			return ENOENT;
+		engine_yield(engine_of(&cq->object));
+	}
 }
 
 /* Only the start of a poll runs the transport, so that it cannot outrun the program's receives. */
 static int next_poll(struct ibv_cq_ex *extended)
 {
 	struct cq *cq = from_extended(extended);
+	bool yields;
 
-	return batch_has_more(cq->batch) || (cq_count(cq) && refill(cq, 0)) ? present_next(cq)
+	return batch_has_more(cq->batch) || (cq_count(cq) && refill(cq, 0, &yields)) ? present_next(cq)
 									    : ENOENT;
 }
 
