@@ -15,6 +15,15 @@ struct reaping {
 	uint32_t unpolled;      /* the QP's entries in CQs */
 };
 
+/* A completion that an overrun has dropped may have reaped further already. */
+static inline void reap_sends(struct reaping *reaping, uint32_t index)
+{
+	/* Release: ibv_wr_start() refills the freed slots without the lock. */
+	if (likely((int32_t)(index - atomic_load_explicit(&reaping->sends, memory_order_relaxed)) >
+		   0))
+		atomic_store_explicit(&reaping->sends, index, memory_order_release);
+}
+
 struct completion {
 	struct ibv_wc wc;
 	struct reaping *reaping;
@@ -158,10 +167,8 @@ static inline uint32_t cq_take(struct cq *cq, uint32_t wanted, struct ibv_wc *wc
 		if (extras && cq->extras)
 			extras[i] = cq->extras[slot];
 		completion->reaping->unpolled--;
-		/* Release: ibv_wr_start() refills the freed slots without the lock. */
 		if (completion->is_send)
-			atomic_store_explicit(&completion->reaping->sends, completion->reaps,
-					      memory_order_release);
+			reap_sends(completion->reaping, completion->reaps);
 	}
 	/* Starting over when empty keeps a huge CQ in a few cache lines. */
 	cq->head = taken == count ? 0 : cq->head + taken;

@@ -16,7 +16,8 @@ NOINLINE void copy_past_cache(void *to, const void *from, size_t length)
 	size_t done = 0;
 
 #ifdef __x86_64__
-	/* Ordinary stores would first read each line from memory. Arm's cores notice by themselves. */
+	/* Ordinary stores would first read each line from memory. Arm's cores notice by themselves.
+	 */
 	done = -(uintptr_t)to % CACHE_LINE;
 	memcpy(to, from, done);
 	for (; length - done >= CACHE_LINE + sizeof(uint64_t); done += CACHE_LINE) {
@@ -104,8 +105,8 @@ static void write_scattered(const struct key_entry *entry, uint64_t address, con
 }
 
 /* On-demand memory is copied by the kernel, which reports a missing page instead of faulting. */
-NOINLINE bool memory_read_unusual(struct device *device, const struct key_entry *entry, uint64_t address,
-			 void *to, uint32_t length)
+NOINLINE bool memory_read_unusual(struct device *device, const struct key_entry *entry,
+				  uint64_t address, void *to, uint32_t length)
 {
 	struct iovec ours = { to, length };
 	struct iovec theirs = { to_pointer(key_host_address(entry, address)), length };
@@ -122,8 +123,8 @@ NOINLINE bool memory_read_unusual(struct device *device, const struct key_entry 
 	       page_fault(device, entry, address, "reading");
 }
 
-NOINLINE bool memory_write_unusual(struct device *device, const struct key_entry *entry, uint64_t address,
-			  const void *from, uint32_t length)
+NOINLINE bool memory_write_unusual(struct device *device, const struct key_entry *entry,
+				   uint64_t address, const void *from, uint32_t length)
 {
 	uint64_t host = key_host_address(entry, address);
 	uint64_t tail = min_u64(length, sizeof(uint64_t));
@@ -186,8 +187,8 @@ static const struct ibv_sge *skip_to(struct buffer *buffer, uint64_t *offset)
 	return buffer->sges;
 }
 
-NOINLINE const void *buffer_view_pieces(struct device *device, struct buffer buffer, uint64_t offset,
-			       uint32_t length, void *scratch)
+NOINLINE const void *buffer_view_pieces(struct device *device, struct buffer buffer,
+					uint64_t offset, uint32_t length, void *scratch)
 {
 	for (uint32_t done = 0; done < length;) {
 		const struct ibv_sge *sge = skip_to(&buffer, &offset);
@@ -209,7 +210,7 @@ NOINLINE const void *buffer_view_pieces(struct device *device, struct buffer buf
 }
 
 NOINLINE bool buffer_write_pieces(struct device *device, struct buffer buffer, uint64_t offset,
-			 const void *from, uint32_t length, uint32_t total)
+				  const void *from, uint32_t length, uint32_t total)
 {
 	if (!length)
 		return true;

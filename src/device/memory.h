@@ -22,8 +22,9 @@ static inline uint32_t sge_copy(struct ibv_sge *to, const volatile struct ibv_sg
 }
 
 /*
- * Copies a piece of a message so that its last 8 bytes land last, and are written only once: programs
- * poll a message's last 8, which may begin in the piece before its last, and may reuse them at once.
+ * Copies a piece of a message so that its last 8 bytes land last, and are written only once:
+ * programs poll a message's last 8, which may begin in the piece before its last, and may reuse
+ * them at once.
  */
 static inline void copy_in_order(void *to, const void *from, size_t length)
 {
@@ -72,7 +73,8 @@ static inline const void *memory_view(struct device *device, const struct key_en
 
 /* Writes to a checked range; `total` is the length of the message, or 0 if that is unknown. */
 static ALWAYS_INLINE bool memory_write(struct device *device, const struct key_entry *entry,
-				       uint64_t address, const void *from, uint32_t length, uint32_t total)
+				       uint64_t address, const void *from, uint32_t length,
+				       uint32_t total)
 {
 	void *to = to_pointer(key_host_address(entry, address));
 

@@ -138,7 +138,7 @@ void request_set_atomic_write(struct request *request, const void *word)
 }
 
 NOINLINE int request_set_binding(struct request *request, struct ibv_mw *mw, enum ibv_mw_type type,
-			uint32_t key, const struct ibv_mw_bind_info *info)
+				 uint32_t key, const struct ibv_mw_bind_info *info)
 {
 	if (!mw || mw->type != type)
 		return refuse(EINVAL,

@@ -221,7 +221,8 @@ static enum fault_opcode opcode_of(const struct request *request)
 	return request_is_send(request) ? FAULT_SEND : FAULT_WRITE;
 }
 
-NOINLINE void debugging_see_requests(struct engine *engine, struct endpoint *endpoint, uint32_t count)
+NOINLINE void debugging_see_requests(struct engine *engine, struct endpoint *endpoint,
+				     uint32_t count)
 {
 	struct qp *qp = &endpoint->qp;
 

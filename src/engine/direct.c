@@ -11,6 +11,10 @@
 enum {
 	LONGEST_RUN = 4
 };
+/* Reading the clock delays a write, so unless a run has begun only one in this many is timed. */
+enum {
+	TIME_EVERY = 4
+};
 
 static bool peer_accepts(const struct endpoint *endpoint, const struct qp_record *peer,
 			 uint16_t lid)
@@ -75,10 +79,11 @@ NOINLINE bool engine_write_directly(struct engine *engine, struct endpoint *endp
 		return false;
 
 	const struct qp_record *peer = peer_board_find_qp(&outlet->board, qp->attr.dest_qp_num);
-	uint64_t start = clock_now();
+	uint64_t start =
+		engine->direct_run || ++engine->direct_count % TIME_EVERY == 0 ? clock_now() : 0;
 	const void *data = request_view(qp, request, 0, request->length, engine->transport.scratch);
 
-	if (!peer || !data || is_part_of_a_stream(engine, start))
+	if (!peer || !data || (start && is_part_of_a_stream(engine, start)))
 		return false;
 	outlet_begin_direct(outlet);
 
@@ -88,7 +93,8 @@ NOINLINE bool engine_write_directly(struct engine *engine, struct endpoint *endp
 	if (!is_written)
 		return false;
 	engine->direct_ended_at = clock_now();
-	engine->direct_took = engine->direct_ended_at - start;
+	if (start)
+		engine->direct_took = engine->direct_ended_at - start;
 	qp->record->counters.sent_packets++;
 	qp->record->counters.direct_writes++;
 	qp->record->counters.direct_bytes += request->length;

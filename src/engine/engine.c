@@ -8,6 +8,9 @@
 
 #include "util/local.h"
 
+/* For the lock: a thread that holds it may be stuck in a signal handler. */
+#define EXIT_PATIENCE (2 * SECOND)
+
 /* Guards `running`, and comes before the engine lock. */
 static pthread_mutex_t life_lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 static struct engine *running;
@@ -111,16 +114,17 @@ static void after_fork_in_child(void)
 	life_lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 }
 
-/* A program may exit without closing the device, and its last ACKs must still reach their hosts. */
+/*
+ * A program may exit without closing the device, as soon as it sees a WRITE land. The thread that
+ * placed it must get to send the ACK, and ACKs that the network link is holding must leave.
+ */
 static __attribute__((destructor)) void flush_at_exit(void)
 {
 	/* exit() may have been called by a signal handler, inside a call that holds a lock. */
-	uint64_t limit = clock_now() + 100 * MILLISECOND;
-
 	if (pthread_mutex_trylock(&life_lock))
 		return;
-	if (running && (running->network.is_open || running->debugging.tap) &&
-	    engine_has_descriptors(running) && lock_wait(&running->lock, limit)) {
+	if (running && !lock_is_interrupted(&running->lock) && engine_has_descriptors(running) &&
+	    lock_wait(&running->lock, clock_now() + EXIT_PATIENCE)) {
 		debugging_see_exit(running);
 		engine_hurry(running);
 		engine_unlock(running);
@@ -207,7 +211,6 @@ static struct engine *start(void)
 	if (!engine)
 		return refuse_null(ENOMEM, "out of memory for the device");
 	memset(engine, 0, sizeof(*engine));
-	lock_init(&engine->lock);
 	engine->epoll = engine->kick = engine->watchdog = engine->board_descriptor = -1;
 	if (set_up(engine) == 0)
 		return engine;

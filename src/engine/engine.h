@@ -52,7 +52,7 @@ struct engine {
 
 	/* The latest direct write: when it ended, how long it took, and how many came in a run. */
 	uint64_t direct_ended_at, direct_took;
-	uint32_t direct_run;
+	uint32_t direct_run, direct_count;
 
 	struct device device;
 	struct rings rings;

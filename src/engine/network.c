@@ -218,7 +218,7 @@ bool network_poll(struct engine *engine)
 	struct udp_link *link = &engine->network.link;
 
 	/* Whoever asks the kernel for more work has nothing to add to what is queued. */
-	if ((!link->has_backlog || link->is_waiting) && !transport_is_busy(&engine->transport))
+	if (!link->has_backlog && !transport_is_busy(&engine->transport))
 		udp_link_flush(link);
 
 	bool found = udp_link_drain(link);
@@ -247,7 +247,7 @@ NOINLINE bool network_settle(struct engine *engine)
 
 	if (link->is_urgent || is_asleep)
 		udp_link_flush(link);
-	return is_asleep && link->has_backlog && !link->is_waiting;
+	return is_asleep && link->has_backlog;
 }
 
 void network_look(struct engine *engine)
@@ -263,8 +263,7 @@ void network_look(struct engine *engine)
 
 void network_sleep(struct engine *engine)
 {
-	/* A packet that waits for a receive keeps the socket readable; the wait's end wakes us. */
-	set_armed(engine, !engine->network.link.is_waiting);
+	set_armed(engine, true);
 }
 
 void network_stand_by(struct engine *engine)

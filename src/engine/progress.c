@@ -24,8 +24,9 @@ enum {
 
 uint64_t engine_next_deadline(const struct engine *engine)
 {
-	return min_u64(transport_next_alarm(&engine->transport),
-		       min_u64(timers_next(&engine->device.moderation), engine->rings.retry_at));
+	return min_u64(min_u64(transport_next_alarm(&engine->transport),
+			       timers_next(&engine->device.moderation)),
+		       min_u64(engine->rings.retry_at, engine->leases.resume_at));
 }
 
 static inline void flush(struct engine *engine)
@@ -93,6 +94,7 @@ void engine_run_timers(struct engine *engine, uint64_t now)
 {
 	cq_run_timers(&engine->device, now);
 	rings_retry(&engine->rings, now);
+	leases_resume(&engine->leases, now);
 	if (transport_next_alarm(&engine->transport) > now)
 		return;
 	/* A timeout must never be due to an answer that was there to be read. */

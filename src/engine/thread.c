@@ -4,13 +4,13 @@
  */
 #include <poll.h>
 #include <sched.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "engine/engine.h"
+#include "util/thread.h"
 
 /* A regular tick would take the core from a polling program for many microseconds each time. */
 #define WATCHDOG (1200 * MICROSECOND)
@@ -277,14 +277,5 @@ static void *run(void *argument)
 
 int engine_start_thread(struct engine *engine)
 {
-	sigset_t all, callers;
-
-	/* The program's signals must interrupt the program's own calls. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &callers);
-
-	int error = pthread_create(&engine->thread, NULL, run, engine);
-
-	pthread_sigmask(SIG_SETMASK, &callers, NULL);
-	return error ? refuse(error, "cannot start the device's thread: %s", strerror(error)) : 0;
+	return thread_start(&engine->thread, run, engine);
 }

@@ -142,8 +142,7 @@ static enum progress take_parked_ack(struct rings *rings, struct inlet *inlet)
 	return deliver_ack(rings, inlet, &ack, dlid);
 }
 
-static NOINLINE enum progress look_closely(struct rings *rings,
-							    struct inlet *inlet)
+static NOINLINE enum progress look_closely(struct rings *rings, struct inlet *inlet)
 {
 	enum progress progress = take_parked_ack(rings, inlet);
 
@@ -274,6 +273,9 @@ void rings_drain(struct rings *rings)
 {
 	list_for_each_safe(struct inlet, inlet, &rings->inlets, end.link) {
 		take_batch(rings, inlet, RING_SLOTS, UINT32_MAX);
+		/* An ACK that is no longer parked may have reached its slot only just now. */
+		if (take_parked_ack(rings, inlet) == FOUND_NOTHING)
+			take_batch(rings, inlet, 1, UINT32_MAX);
 		look_closely(rings, inlet);
 	}
 }

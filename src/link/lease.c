@@ -8,7 +8,9 @@
 
 void leases_init(struct leases *leases, struct rings *rings, uint32_t numbers, uint32_t most)
 {
-	*leases = (struct leases){ .rings = rings, .numbers = numbers, .most = most };
+	*leases = (struct leases){
+		.rings = rings, .numbers = numbers, .most = most, .resume_at = NEVER
+	};
 	for (size_t i = 0; i < BOARD_BLOCKS; i++)
 		leases->blocks[i].listener.descriptor = -1;
 }
@@ -28,7 +30,22 @@ void leases_drop(struct leases *leases)
 
 static void on_connection(struct watch *watch, UNUSED uint32_t events)
 {
-	rings_accept(container_of(watch, struct lease, listener)->rings, watch->descriptor);
+	struct leases *leases = container_of(watch, struct lease, listener)->leases;
+
+	if (rings_accept(leases->rings, watch->descriptor))
+		return;
+	/* It would stay ready, and whoever handles descriptors would never let go of the lock. */
+	watch_change(leases->rings->epoll, watch, 0);
+	leases->resume_at = clock_now() + RETRY_EVERY;
+}
+
+void leases_resume(struct leases *leases, uint64_t now)
+{
+	if (leases->resume_at > now)
+		return;
+	leases->resume_at = NEVER;
+	for (size_t i = 0; i < leases->rings->board->block_count; i++)
+		watch_change(leases->rings->epoll, &leases->blocks[i].listener, EPOLLIN);
 }
 
 /* Returns the block, or 0 with errno set. Block 0 holds the management QPs. */
@@ -38,7 +55,7 @@ static uint32_t lease_any_block(struct leases *leases, struct lease *lease)
 	uint32_t start;
 
 	random_fill(&start, sizeof(start));
-	*lease = (struct lease){ { -1, on_connection }, leases->rings };
+	*lease = (struct lease){ { -1, on_connection }, leases };
 	for (uint32_t tries = 0; tries < blocks; tries++) {
 		uint32_t block = 1 + (start % blocks + tries) % blocks;
 

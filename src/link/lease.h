@@ -8,7 +8,7 @@
 
 struct lease {
 	struct watch listener;
-	struct rings *rings;
+	struct leases *leases;
 };
 
 struct leases {
@@ -18,6 +18,7 @@ struct leases {
 	/* The free numbers, in a random order at first, and then oldest first. */
 	uint32_t *free;
 	uint32_t head, count, size;
+	uint64_t resume_at; /* when to call leases_resume(), or NEVER */
 	struct lease blocks[BOARD_BLOCKS];
 };
 
@@ -25,6 +26,9 @@ void leases_init(struct leases *leases, struct rings *rings, uint32_t numbers, u
 void leases_finish(struct leases *leases);
 /* In a forked child: closes the descriptors. */
 void leases_drop(struct leases *leases);
+
+/* Listens again where a lack of descriptors has stopped it. */
+void leases_resume(struct leases *leases, uint64_t now);
 
 /* The number for the next QP, or 0 after a refusal. leases_take() then uses it up. */
 uint32_t leases_offer(struct leases *leases);

@@ -31,8 +31,7 @@ static inline bool fits(const struct outlet *outlet, uint32_t slots, uint32_t by
 	       bytes - outlet->consumed.bytes <= RING_BYTES;
 }
 
-static NOINLINE bool find_room(struct outlet *outlet, uint32_t slots,
-						uint32_t bytes)
+static NOINLINE bool find_room(struct outlet *outlet, uint32_t slots, uint32_t bytes)
 {
 	outlet->consumed = ring_consumed(outlet->end.ring);
 	if (fits(outlet, slots, bytes))
@@ -245,7 +244,8 @@ static bool is_slow(struct path *path, uint32_t dest_qp, uint32_t ticket)
 	const struct qp_record *record = peer_board_find_qp(&outlet->board, dest_qp);
 
 	if (outlet->end.position.slots - ticket < unread ||
-	    (record && record->number == dest_qp && record->owes))
+	    (record && record->number == dest_qp && record->owes) ||
+	    atomic_load_explicit(&outlet->end.ring->may_be_unheard, memory_order_relaxed))
 		return true;
 	/* The answer may be behind a burst that we ourselves are keeping waiting. */
 	list_for_each(struct inlet, inlet, &outlet->end.rings->inlets, end.link)

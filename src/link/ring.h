@@ -68,12 +68,15 @@ struct position {
  * The other sends one message over their socket for each number that it sees.
  */
 struct ring {
+	/* Written by both: see direct.c. The gate must be the first word. */
+	alignas(RING_APART) _Atomic size_t gate;
+	_Atomic uint32_t writes_directly;
 	/* Written by the consumer. */
 	alignas(RING_APART) _Atomic uint64_t consumed; /* a struct position */
 	alignas(RING_APART) _Atomic uint32_t consumer_sleep;
+	_Atomic bool may_be_unheard; /* the kernel has yet to pass a ring that it answers on */
 	/* Written by the producer. */
 	alignas(RING_APART) _Atomic uint32_t producer_sleep; /* it waits for room */
-	alignas(RING_APART) _Atomic uint32_t writes_directly;
 	uint64_t captured_to; /* the identity of the capture that has all its bursts, or 0 */
 	alignas(RING_APART) _Atomic uint32_t produced; /* slots */
 	alignas(RING_APART) struct parking parking;

@@ -15,8 +15,6 @@
 #include "util/local.h"
 #include "util/version.h"
 
-#define RETRY_EVERY (5 * MILLISECOND)
-
 struct lease_name {
 	char text[48];
 };
@@ -81,7 +79,7 @@ static void outlet_free(struct outlet *outlet)
 			rings->by_block[block] = NULL;
 	peer_board_close(&outlet->board);
 	close_descriptor(&outlet->offer);
-	close_descriptor(&outlet->memory);
+	outlet_close_memory(outlet);
 	free(outlet);
 }
 
@@ -134,6 +132,33 @@ static struct outlet *find_process(struct rings *rings, pid_t pid)
 	return NULL;
 }
 
+/* Peers that have had no answer from us must not spend retries while this is going on. */
+static void set_retry(struct rings *rings, uint64_t time)
+{
+	rings->retry_at = time;
+	list_for_each(struct inlet, inlet, &rings->inlets, end.link)
+		atomic_store_explicit(&inlet->end.ring->may_be_unheard, time != NEVER,
+				      memory_order_relaxed);
+}
+
+/* Returns whether the send that has just failed is worth another try, and plans that. */
+static bool plan_retry(struct rings *rings)
+{
+	if (errno != EAGAIN && errno != ETOOMANYREFS)
+		return false;
+	set_retry(rings, min_u64(rings->retry_at, clock_now() + RETRY_EVERY));
+	return true;
+}
+
+static void offer_board(struct inlet *inlet)
+{
+	struct rings *rings = inlet->end.rings;
+
+	inlet->lacks_board =
+		local_send(inlet->end.socket.descriptor, "", 1, &rings->board_descriptor, 1) &&
+		plan_retry(rings);
+}
+
 /*
  * Returns false, with errno set, if the ring cannot reach its peer. A full backlog, or more
  * descriptors on their way than ulimit -n allows, shows only that someone is slow: bursts then wait
@@ -154,10 +179,7 @@ static bool offer_ring(struct outlet *outlet)
 		close_descriptor(&outlet->offer);
 		return true;
 	}
-	if (errno != EAGAIN && errno != ETOOMANYREFS)
-		return false;
-	rings->retry_at = min_u64(rings->retry_at, clock_now() + RETRY_EVERY);
-	return true;
+	return plan_retry(rings);
 }
 
 void rings_retry(struct rings *rings, uint64_t now)
@@ -168,6 +190,10 @@ void rings_retry(struct rings *rings, uint64_t now)
 	list_for_each_safe(struct outlet, outlet, &rings->outlets, end.link)
 		if (outlet->offer >= 0 && !offer_ring(outlet))
 			outlet_free(outlet);
+	list_for_each(struct inlet, inlet, &rings->inlets, end.link)
+		if (inlet->lacks_board)
+			offer_board(inlet);
+	set_retry(rings, rings->retry_at);
 }
 
 /* Takes over `socket`, which is -1 if the peer's backlog was full. */
@@ -236,7 +262,9 @@ static bool greet(struct inlet *inlet, int memory)
 	atomic_store_explicit(&end->ring->consumer_sleep, rings->sleep, memory_order_relaxed);
 	list_remove(&end->link);
 	list_append(&rings->inlets, &end->link);
-	local_send(end->socket.descriptor, "", 1, &rings->board_descriptor, 1);
+	atomic_store_explicit(&end->ring->may_be_unheard, rings->retry_at != NEVER,
+			      memory_order_relaxed);
+	offer_board(inlet);
 	return true;
 }
 
@@ -259,7 +287,7 @@ static void inlet_ready(struct watch *watch, uint32_t events)
 }
 
 /* A peer left in the backlog would wait for ever, taking us for slow. */
-static void turn_away(struct rings *rings, int listener)
+static bool turn_away(struct rings *rings, int listener)
 {
 	pid_t pid;
 
@@ -268,33 +296,33 @@ static void turn_away(struct rings *rings, int listener)
 	close_descriptor(&rings->spare);
 
 	int socket = local_accept(listener, &pid);
+	bool is_gone = socket >= 0 || (errno != EMFILE && errno != ENFILE);
 
 	close_descriptor(&socket);
 	rings->spare = fcntl(rings->board_descriptor, F_DUPFD_CLOEXEC, 0);
+	return is_gone;
 }
 
-void rings_accept(struct rings *rings, int listener)
+bool rings_accept(struct rings *rings, int listener)
 {
 	pid_t pid;
 	int socket = local_accept(listener, &pid);
 
-	if (socket < 0) {
-		if (errno == EMFILE || errno == ENFILE)
-			turn_away(rings, listener);
-		return;
-	}
+	if (socket < 0)
+		return (errno != EMFILE && errno != ENFILE) || turn_away(rings, listener);
 
 	struct inlet *inlet = calloc(1, sizeof(*inlet));
 
 	if (!inlet) {
 		close_descriptor(&socket);
-		return;
+		return true;
 	}
 	inlet->end =
 		(struct ring_end){ .rings = rings, .socket = { socket, inlet_ready }, .pid = pid };
 	list_append(&rings->ungreeted, &inlet->end.link);
 	if (watch_start(rings->epoll, &inlet->end.socket))
 		inlet_free(inlet);
+	return true;
 }
 
 void rings_finish(struct rings *rings)

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <sys/types.h>
+#include <sys/uio.h>
 
 #include "link/peer_board.h"
 #include "link/ring.h"
@@ -19,6 +20,8 @@ enum {
 enum {
 	MAX_BLOCKS = 4096
 }; /* of QP numbers on a fabric */
+
+#define RETRY_EVERY (5 * MILLISECOND)
 
 /* What both ends of a ring keep. */
 struct ring_end {
@@ -50,6 +53,7 @@ struct outlet {
 	struct peer_board board; /* the peer's, once it has accepted */
 	int memory;              /* its /proc/PID/mem, or -1 */
 	bool tried_memory;
+	struct iovec *pieces; /* of a direct write, once `memory` is open */
 };
 
 struct inlet {
@@ -59,7 +63,8 @@ struct inlet {
 	uint32_t extra_rest;
 	uint32_t idle_polls;
 	uint32_t sent_at_poll; /* rings->sent */
-	bool took_parked; /* the ACK that the next slot carries has been delivered */
+	bool lacks_board;      /* the kernel had no room to pass ours */
+	bool took_parked;      /* the ACK that the next slot carries has been delivered */
 	bool is_streaming, acks_stream, is_waiting;
 	/* For rings_nudge(): where we stood, and whether that had moved. */
 	uint32_t watched;
@@ -78,7 +83,7 @@ struct rings {
 	struct burst parked_ack;
 	uint16_t parked_dlid;
 	uint32_t parked_polls; /* until it stops waiting for a reply */
-	uint32_t sent; /* bursts; it wraps */
+	uint32_t sent;         /* bursts; it wraps */
 	uint32_t traffic;      /* one for each burst sent or received, and for each KiB; it wraps */
 	/* Set when there may be work of which no peer will tell. The engine's thread clears it. */
 	bool needs_look;
@@ -104,10 +109,11 @@ void rings_drop(struct rings *rings);
 
 /* The listening socket whose name is the lease on a block of QP numbers. */
 int rings_listen(const struct rings *rings, uint32_t block);
-void rings_accept(struct rings *rings, int listener);
+/* Returns false if no descriptor is free even for turning the peer away. */
+bool rings_accept(struct rings *rings, int listener);
 
 struct outlet *rings_connect(struct rings *rings, uint32_t block);
-/* Tries again to send peers the rings that the kernel had no room to pass. */
+/* Tries again to send peers the rings and boards that the kernel had no room to pass. */
 void rings_retry(struct rings *rings, uint64_t now);
 
 /* The path to the process that leases this QP number, or NULL with errno set. */
@@ -162,6 +168,7 @@ void outlet_end_direct(struct outlet *outlet);
 extern const struct path_ops outlet_ops;
 bool outlets_check_room(struct rings *rings);
 void rings_unpark(struct rings *rings);
+void outlet_close_memory(struct outlet *outlet);
 void inlet_free(struct inlet *inlet);
 /* Waits up to `milliseconds` for the other side to die, and returns whether it has. */
 bool ring_end_is_dead(const struct ring_end *end, int milliseconds);

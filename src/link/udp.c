@@ -146,6 +146,7 @@ int udp_link_open(struct udp_link *link, const struct udp_options *options, stru
 				   .inbox = udp_inbox_create() };
 	list_init(&link->by_age);
 	list_init(&link->unsent);
+	list_init(&link->aside);
 	fit_window(link, 0);
 	return link->inbox ? 0 : ENOMEM;
 }
@@ -155,6 +156,7 @@ void udp_link_close(struct udp_link *link)
 	list_for_each_safe(struct udp_path, path, &link->by_age, by_age)
 		path_free(path);
 	table_clear(&link->paths);
+	udp_aside_clear(link);
 	free(link->inbox);
 	link->inbox = NULL;
 	link->has_backlog = link->is_urgent = false;

@@ -43,9 +43,11 @@ struct udp_link {
 	uint32_t responses; /* received; it wraps */
 
 	struct udp_inbox *inbox;
-	bool has_backlog;      /* packets are in the inbox, so the socket may not be readable */
-	bool is_mid_batch;     /* some of them came together with the last one delivered */
-	bool is_waiting;       /* the sink has asked that the first of them stay there */
+	bool has_backlog;  /* packets are ready for the sink, though the socket may not be readable
+			    */
+	bool is_mid_batch; /* some of them came together with the last one delivered */
+	struct list aside; /* unreliable packets that wait for a receive, oldest first */
+	size_t aside_bytes;
 	uint64_t short_writes; /* received, of one packet and with no completion */
 	struct packet_counters counters;
 };

@@ -72,3 +72,19 @@ unsigned udp_socket_size_buffer(int socket, unsigned wanted);
 
 /* udp_receive.c */
 struct udp_inbox *udp_inbox_create(void);
+
+static inline bool udp_deliver(struct udp_link *link, const struct burst *burst,
+			       const void *payload, const struct route *origin)
+{
+	struct sink *sink =
+		unlikely(burst->dest_qp == MULTICAST_QP) ? link->group_sink : link->sink;
+
+	return sink->arrive(sink, burst, payload, origin);
+}
+
+/* udp_aside.c */
+/* Keeps a copy of a UC or UD packet if it has to wait. Returns whether it did. */
+bool udp_aside_keep(struct udp_link *link, const struct packet *packet, const struct route *origin);
+/* Delivers the packets that have waited enough. Returns how many, and whether the sink paused. */
+uint32_t udp_aside_deliver(struct udp_link *link, bool *is_paused);
+void udp_aside_clear(struct udp_link *link);

@@ -117,14 +117,6 @@ static COLD void drop(struct udp_link *link, uint64_t *counter, const char *what
 			gid_format(&link->inbox->origin.sgid).text, (unsigned long long)*counter);
 }
 
-static bool must_wait(struct udp_link *link, const struct burst *burst)
-{
-	bool is_unreliable = burst->service == SERVICE_UC || burst->service == SERVICE_UD;
-
-	return is_unreliable && link->sink->should_wait &&
-	       link->sink->should_wait(link->sink, burst);
-}
-
 /* Returns false if the sink asks for a pause. */
 static bool deliver_next(struct udp_link *link)
 {
@@ -135,9 +127,6 @@ static bool deliver_next(struct udp_link *link)
 	const struct burst *burst = &packet.burst;
 	bool is_sound = packet_decode(&packet, bytes, length);
 
-	link->is_waiting = is_sound && must_wait(link, burst);
-	if (unlikely(link->is_waiting))
-		return false;
 	inbox->at += length;
 
 	uint16_t ip_id = inbox->ip_id++;
@@ -159,11 +148,10 @@ static bool deliver_next(struct udp_link *link)
 	link->short_writes += burst->operation == BURST_WRITE &&
 			      (burst->flags & (BURST_FIRST | BURST_LAST | BURST_IMMEDIATE)) ==
 				      (BURST_FIRST | BURST_LAST);
-
-	struct sink *sink =
-		unlikely(burst->dest_qp == MULTICAST_QP) ? link->group_sink : link->sink;
-
-	return sink->arrive(sink, burst, packet.payload, &inbox->origin);
+	if (unlikely(!service_is_reliable(burst->service)) &&
+	    udp_aside_keep(link, &packet, &inbox->origin))
+		return true;
+	return udp_deliver(link, burst, packet.payload, &inbox->origin);
 }
 
 static bool refill(struct udp_link *link)
@@ -177,19 +165,29 @@ static bool refill(struct udp_link *link)
 	return count > 0;
 }
 
+static bool inbox_has_more(const struct udp_inbox *inbox)
+{
+	return inbox->at < inbox->end || inbox->next < inbox->count;
+}
+
 bool udp_link_drain(struct udp_link *link)
 {
 	struct udp_inbox *inbox = link->inbox;
-	bool goes_on;
+	bool is_paused = false;
 
-	if (!link->has_backlog && !refill(link))
+	if (unlikely(!list_is_empty(&link->aside)) && udp_aside_deliver(link, &is_paused)) {
+		link->has_backlog = is_paused || inbox_has_more(inbox);
+		return true;
+	}
+	link->has_backlog = inbox_has_more(inbox) || refill(link);
+	if (!link->has_backlog)
 		return false;
 	if (inbox->at == inbox->end)
 		begin_slot(inbox);
 	do
-		goes_on = deliver_next(link);
-	while (goes_on && inbox->at < inbox->end);
+		is_paused = !deliver_next(link);
+	while (!is_paused && inbox->at < inbox->end);
 	link->is_mid_batch = inbox->at < inbox->end;
-	link->has_backlog = link->is_mid_batch || inbox->next < inbox->count;
-	return !link->is_waiting;
+	link->has_backlog = inbox_has_more(inbox);
+	return true;
 }

@@ -172,7 +172,15 @@ static void take_response(struct endpoint *endpoint, const struct burst *burst, 
 	move_on(endpoint, psn);
 }
 
-FLAT_APART void completer_receive(struct endpoint *endpoint, const struct burst *burst, const void *payload)
+/* Linux acknowledges an atomic write with an empty READ response. */
+static bool answers_atomic_write(const struct endpoint *endpoint, const struct burst *burst)
+{
+	return burst->operation == BURST_READ_RESPONSE && !burst->length &&
+	       request_at(&endpoint->qp, endpoint->qp.sends.head)->opcode == IBV_WR_ATOMIC_WRITE;
+}
+
+FLAT_APART void completer_receive(struct endpoint *endpoint, const struct burst *burst,
+				  const void *payload)
 {
 	struct requester *requester = &endpoint->requester;
 	int64_t ahead = psn_distance(burst->psn, requester->acked);
@@ -186,6 +194,8 @@ FLAT_APART void completer_receive(struct endpoint *endpoint, const struct burst 
 		take_ack(endpoint, burst, ahead);
 	else if (ahead > 0 && !acknowledge(endpoint, requester->acked + ahead))
 		recovery_on_gap(endpoint);
+	else if (ahead >= 0 && unlikely(answers_atomic_write(endpoint, burst)))
+		acknowledge(endpoint, requester->acked + 1);
 	else if (ahead + burst_packet_count(burst) > 0)
 		take_response(endpoint, burst, payload, ahead < 0 ? -ahead : 0);
 }

@@ -32,7 +32,7 @@ static inline void report_own_send(struct endpoint *endpoint, const struct reque
 	struct completion *completion = reserve(endpoint, qp->send_cq);
 
 	if (unlikely(!completion)) {
-		atomic_store_explicit(&qp->reaping.sends, qp->sends.head, memory_order_release);
+		reap_sends(&qp->reaping, qp->sends.head);
 		return;
 	}
 	*completion = (struct completion){

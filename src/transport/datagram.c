@@ -52,8 +52,8 @@ static bool place(struct endpoint *endpoint, const struct burst *burst, const vo
 	return buffer_write(device, buffer, GRH_BYTES, payload, burst->length, 0);
 }
 
-FLAT_APART void datagram_receive(struct endpoint *endpoint, const struct burst *burst, const void *payload,
-		      const struct route *origin)
+FLAT_APART void datagram_receive(struct endpoint *endpoint, const struct burst *burst,
+				 const void *payload, const struct route *origin)
 {
 	struct device *device = device_of(endpoint);
 	struct inbox inbox;

@@ -30,7 +30,7 @@ struct requester {
 	uint32_t reads;     /* READ and atomic requests in flight */
 	uint8_t streaming;  /* how many more bursts are to be marked as part of a stream */
 	bool rnr_waiting;
-	bool is_draining; /* in SQD, with started requests unfinished */
+	bool is_draining;   /* in SQD, with started requests unfinished */
 	bool has_run_ahead; /* at some time: a local request did not wait for those before it */
 
 	/* Since the latest acknowledgement: */
@@ -43,7 +43,7 @@ struct requester {
 
 	uint64_t rnr_psn, rnr_waited; /* where the latest RNR was, and for how long in all */
 
-	struct list turn; /* on path->waiting */
+	struct list turn; /* on path->waiting or path->datagrams */
 	struct alarm alarm;
 };
 

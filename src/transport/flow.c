@@ -80,7 +80,7 @@ static struct qp connection_for(const struct qp *owner, const struct route *rout
 }
 
 NOINLINE struct flow *flow_create(struct flows *flows, bool is_inbound, const struct route *route,
-			 uint32_t qp)
+				  uint32_t qp)
 {
 	struct endpoint *owner = flows->owner;
 	struct flow *flow = is_inbound && flows->bytes > MOST_BYTES

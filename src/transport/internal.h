@@ -84,10 +84,17 @@ static inline void endpoint_queue_turn(struct endpoint *endpoint, struct list *q
 	path_mark_busy(endpoint->transport, endpoint->path);
 }
 
+static inline struct list *requester_turns(const struct endpoint *endpoint)
+{
+	struct path *path = endpoint->path;
+
+	return unlikely(endpoint->service == SERVICE_UD) ? &path->datagrams : &path->waiting;
+}
+
 static inline void requester_schedule(struct endpoint *endpoint)
 {
 	if (endpoint->requester.next != endpoint->qp.sends.tail)
-		endpoint_queue_turn(endpoint, &endpoint->path->waiting, &endpoint->requester.turn);
+		endpoint_queue_turn(endpoint, requester_turns(endpoint), &endpoint->requester.turn);
 }
 
 void endpoint_set_path(struct endpoint *endpoint, struct path *path);

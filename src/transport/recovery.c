@@ -211,6 +211,11 @@ static void on_silence(struct endpoint *endpoint)
 {
 	struct requester *requester = &endpoint->requester;
 
+	/* A retry that is still waiting for its turn has not been tried. */
+	if (requester->next_psn == requester->acked && !endpoint->path->ops->is_slow) {
+		recovery_watch(endpoint);
+		return;
+	}
 	requester->silence += requester->alarm.delay;
 	if (excuse_slow_peer(endpoint))
 		return;

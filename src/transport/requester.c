@@ -369,7 +369,8 @@ static enum step send_datagram(struct endpoint *endpoint, const struct request *
 	burst.dest_qp = request->dest_qp;
 	burst.immediate = request->immediate;
 	burst.qkey = request_qkey(&endpoint->qp, request);
-	if (!endpoint_transmit(endpoint, request_route(&endpoint->qp, request), &burst, payload, 1) &&
+	if (!endpoint_transmit(endpoint, request_route(&endpoint->qp, request), &burst, payload,
+			       1) &&
 	    !recovery_gives_up_datagram(endpoint))
 		return STEP_BLOCKED;
 	if (unlikely(alarm_is_set(alarm)))
@@ -494,7 +495,7 @@ FLAT enum step requester_take_turn(struct endpoint *endpoint)
 
 void requester_send(struct endpoint *endpoint)
 {
-	if (unlikely(!list_is_empty(&endpoint->path->waiting) || step(endpoint) != STEP_IDLE))
+	if (unlikely(!list_is_empty(requester_turns(endpoint)) || step(endpoint) != STEP_IDLE))
 		requester_schedule(endpoint);
 }
 

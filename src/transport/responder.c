@@ -156,7 +156,8 @@ static enum outcome take_send(const struct arrival *arrival)
 	if (unlikely(invalidates) && !key_can_invalidate(arrival->device, arrival->inbox.domain,
 							 endpoint->qp.number, burst->immediate))
 		return INVALIDATION_DENIED;
-	if (unlikely(!buffer_write(arrival->device, buffer, offset, arrival->payload, burst->length, burst->total)))
+	if (unlikely(!buffer_write(arrival->device, buffer, offset, arrival->payload, burst->length,
+				   burst->total)))
 		return reject(arrival, RECEIVE_FAULT, "met a receive that %s",
 			      arrival->device->reason);
 	count_data(arrival, offset);
@@ -208,8 +209,9 @@ static enum outcome take_write(const struct arrival *arrival)
 		const struct key_entry *entry = check_rkey(arrival, IBV_ACCESS_REMOTE_WRITE,
 							   responder->rkey, address, left);
 
-		if (unlikely(!entry || !memory_write(arrival->device, entry, address,
-						     arrival->payload, burst->length, responder->total)))
+		if (unlikely(!entry ||
+			     !memory_write(arrival->device, entry, address, arrival->payload,
+					   burst->length, responder->total)))
 			return deny_write(arrival, notifies);
 	}
 	count_data(arrival, offset);
@@ -408,8 +410,8 @@ static bool is_question(const struct burst *burst)
 }
 
 /* Takes a burst that starts at the expected PSN. */
-static ALWAYS_INLINE void accept_burst(struct endpoint *endpoint, const struct burst *restrict burst,
-				const void *payload)
+static ALWAYS_INLINE void accept_burst(struct endpoint *endpoint,
+				       const struct burst *restrict burst, const void *payload)
 {
 	struct responder *responder = &endpoint->responder;
 	struct arrival arrival = { .endpoint = endpoint,
@@ -464,7 +466,7 @@ static NOINLINE void take_early(struct endpoint *endpoint, const struct burst *b
 
 /* `repeated` of the burst's PSNs, or more than all, have been accepted before. */
 static NOINLINE void take_duplicate(struct endpoint *endpoint, const struct burst *burst,
-			   const void *payload, uint32_t repeated)
+				    const void *payload, uint32_t repeated)
 {
 	struct burst rest = *burst;
 
@@ -496,7 +498,8 @@ static COLD void hear_first(struct endpoint *endpoint)
 	}
 }
 
-void responder_receive(struct endpoint *endpoint, const struct burst *restrict burst, const void *payload)
+void responder_receive(struct endpoint *endpoint, const struct burst *restrict burst,
+		       const void *payload)
 {
 	struct responder *responder = &endpoint->responder;
 	int32_t ahead = psn_distance(burst->psn, endpoint->qp.record->expected_psn);

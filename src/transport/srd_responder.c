@@ -153,8 +153,9 @@ static inline void take_request(struct endpoint *owner, const struct burst *burs
 		watch_message(flow);
 }
 
-FLAT_APART void srd_receive(struct transport *transport, struct endpoint *owner, const struct burst *burst,
-		 const void *payload, const struct route *origin)
+FLAT_APART void srd_receive(struct transport *transport, struct endpoint *owner,
+			    const struct burst *burst, const void *payload,
+			    const struct route *origin)
 {
 	bool is_open = owner && owner->flows && owner->qp.state >= IBV_QPS_RTR &&
 		       owner->qp.state != IBV_QPS_ERR;

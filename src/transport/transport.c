@@ -70,32 +70,33 @@ static bool serve_responses(struct path *path)
 	return !list_is_empty(&path->answering);
 }
 
-static bool serve_requests(struct path *path)
+static bool serve_requests(struct path *path, struct list *turns)
 {
-	if (list_is_empty(&path->waiting))
+	if (list_is_empty(turns))
 		return false;
 
-	struct list *turn = list_pop(&path->waiting);
+	struct list *turn = list_pop(turns);
 	struct endpoint *endpoint = container_of(turn, struct endpoint, requester.turn);
 	enum step step = requester_take_turn(endpoint);
 
 	if (endpoint->path == path)
-		requeue(&path->waiting, turn, step);
+		requeue(turns, turn, step);
 	else
 		requester_schedule(endpoint);
-	return !list_is_empty(&path->waiting) && (step != STEP_BLOCKED || endpoint->path != path);
+	return !list_is_empty(turns) && (step != STEP_BLOCKED || endpoint->path != path);
 }
 
 /* Returns whether the budget ran out. A blocked path is left alone until there is room. */
 static bool serve_path(struct path *path)
 {
-	bool responses = true, requests = true;
+	bool responses = true, datagrams = true, requests = true;
 
-	for (int turn = 0; turn < TURNS_PER_FLUSH && (responses || requests); turn++) {
+	for (int turn = 0; turn < TURNS_PER_FLUSH && (responses || datagrams || requests); turn++) {
 		responses = responses && serve_responses(path);
-		requests = requests && serve_requests(path);
+		datagrams = datagrams && serve_requests(path, &path->datagrams);
+		requests = requests && serve_requests(path, &path->waiting);
 	}
-	return responses || requests;
+	return responses || datagrams || requests;
 }
 
 NOINLINE void transport_serve(struct transport *transport)
@@ -133,12 +134,13 @@ void endpoint_set_path(struct endpoint *endpoint, struct path *path)
 	endpoint->qp.record->can_answer = path->is_local;
 	endpoint->qp.record->is_remote = path->max_window && !path->is_local;
 	if (requesting)
-		endpoint_queue_turn(endpoint, &path->waiting, requests);
+		endpoint_queue_turn(endpoint, requester_turns(endpoint), requests);
 	if (responding)
 		endpoint_queue_turn(endpoint, &path->answering, responses);
 }
 
-NOINLINE bool endpoint_find_path(struct endpoint *endpoint, const struct route *route, uint32_t dest_qp)
+NOINLINE bool endpoint_find_path(struct endpoint *endpoint, const struct route *route,
+				 uint32_t dest_qp)
 {
 	struct transport *transport = endpoint->transport;
 	struct path *found = transport->find_path(transport, route, dest_qp);
@@ -208,8 +210,8 @@ static bool is_acceptable(struct endpoint *endpoint, const struct burst *burst,
 	return is_from_peer(endpoint, burst, origin);
 }
 
-static FLAT bool on_arrival(struct sink *sink, const struct burst *restrict burst, const void *payload,
-		       const struct route *origin)
+static FLAT bool on_arrival(struct sink *sink, const struct burst *restrict burst,
+			    const void *payload, const struct route *origin)
 {
 	struct transport *transport = container_of(sink, struct transport, sink);
 	struct endpoint *endpoint = transport_find(transport, burst->dest_qp);

@@ -8,7 +8,8 @@
 #define EXPORT __attribute__((visibility("default")))
 #define NOINLINE __attribute__((noinline))
 #define COLD __attribute__((cold, noinline))
-/* For the few entry points of the data path: inlines all that they call, but for what is kept out. */
+/* For the few entry points of the data path: inlines all that they call, but for what is kept out.
+ */
 #define FLAT __attribute__((flatten))
 /* The same for a function that should not itself be inlined. */
 #define FLAT_APART __attribute__((flatten, noinline))

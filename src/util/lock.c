@@ -11,9 +11,6 @@
 enum {
 	SPINS = 50,
 	LAST_SPINS = 4,
-	LOOKS_TO_BE_SURE = 50,
-	/* Set in `taker` once that thread is known to be waiting for itself. */
-	INTERRUPTED = 1,
 };
 
 /* Bounds the wait when a holder was stopped between its look for sleepers and its release. */
@@ -46,28 +43,7 @@ NOINLINE bool lock_wait(struct lock *lock, uint64_t deadline)
 	return has_it;
 }
 
-/* A thread that has only just taken the lock has yet to say so, hence the many looks. */
-bool lock_take_unless_interrupted(struct lock *lock)
+NOINLINE void lock_wake(struct lock *lock)
 {
-	uintptr_t self = (uintptr_t)__builtin_thread_pointer();
-
-	for (int looks = 0; !lock_try(lock);) {
-		uintptr_t taker = atomic_load(&lock->taker);
-
-		looks = taker == self ? looks + 1 : 0;
-		if (taker == (self | INTERRUPTED) || looks > LOOKS_TO_BE_SURE) {
-			atomic_store(&lock->taker, self | INTERRUPTED);
-			return false;
-		}
-		if (lock_wait(lock, clock_now() + 10 * MILLISECOND))
-			break;
-	}
-	return true;
-}
-
-NOINLINE void lock_release_and_wake(struct lock *lock)
-{
-	atomic_store(&lock->has_sleepers, 0);
-	pthread_spin_unlock(&lock->held);
 	syscall(SYS_futex, &lock->has_sleepers, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }

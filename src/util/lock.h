@@ -1,36 +1,34 @@
 /*
  * A lock for short, frequent holds. Releasing it is a plain store, where a mutex needs a second
  * atomic operation; the price is that a sleeping waiter may miss its wake-up, so it sleeps briefly.
- * It is built on a pthread spin lock so that thread checkers see it.
+ * Zeroed memory is a free lock.
  */
 #pragma once
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "util/compiler.h"
 
 struct lock {
-	pthread_spinlock_t held;
+	_Atomic(void *) holder; /* its thread pointer, or NULL */
 	_Atomic uint32_t waiters;
 	_Atomic uint32_t has_sleepers; /* a futex */
-	_Atomic uintptr_t taker;       /* the thread that took it last */
 };
 
-static inline void lock_init(struct lock *lock)
-{
-	pthread_spin_init(&lock->held, PTHREAD_PROCESS_PRIVATE);
-	atomic_init(&lock->waiters, 0);
-	atomic_init(&lock->has_sleepers, 0);
-	atomic_init(&lock->taker, 0);
-}
+/* Present in a program that is built with ThreadSanitizer, which cannot see our atomics. */
+void AnnotateHappensBefore(const char *file, int line, void *address) __attribute__((weak));
+void AnnotateHappensAfter(const char *file, int line, void *address) __attribute__((weak));
 
 static inline bool lock_try(struct lock *lock)
 {
-	if (pthread_spin_trylock(&lock->held))
+	void *nobody = NULL;
+
+	if (!atomic_compare_exchange_strong_explicit(&lock->holder, &nobody,
+						     __builtin_thread_pointer(),
+						     memory_order_acquire, memory_order_relaxed))
 		return false;
-	atomic_store_explicit(&lock->taker, (uintptr_t)__builtin_thread_pointer(),
-			      memory_order_relaxed);
+	if (unlikely(AnnotateHappensAfter))
+		AnnotateHappensAfter(__FILE__, __LINE__, lock);
 	return true;
 }
 
@@ -42,9 +40,7 @@ static inline bool lock_has_waiters(const struct lock *lock)
 
 /* Waits for the lock until `deadline`, which may be NEVER. Returns whether it has it. */
 bool lock_wait(struct lock *lock, uint64_t deadline);
-/* Takes the lock, unless the caller is a signal handler that has interrupted its holder. */
-bool lock_take_unless_interrupted(struct lock *lock);
-void lock_release_and_wake(struct lock *lock);
+void lock_wake(struct lock *lock);
 
 static inline void lock_take(struct lock *lock)
 {
@@ -52,10 +48,31 @@ static inline void lock_take(struct lock *lock)
 		lock_wait(lock, UINT64_MAX);
 }
 
+/* Whether the caller is a signal handler that has interrupted the holder. */
+static inline bool lock_is_interrupted(const struct lock *lock)
+{
+	return atomic_load_explicit(&lock->holder, memory_order_relaxed) ==
+	       __builtin_thread_pointer();
+}
+
+static inline bool lock_take_unless_interrupted(struct lock *lock)
+{
+	if (unlikely(lock_is_interrupted(lock)))
+		return false;
+	lock_take(lock);
+	return true;
+}
+
 static inline void lock_release(struct lock *lock)
 {
-	if (unlikely(atomic_load_explicit(&lock->has_sleepers, memory_order_relaxed)))
-		lock_release_and_wake(lock);
-	else
-		pthread_spin_unlock(&lock->held);
+	/* The next holder may free the lock, so it is not read again. */
+	bool has_sleepers = atomic_load_explicit(&lock->has_sleepers, memory_order_relaxed);
+
+	if (unlikely(has_sleepers))
+		atomic_store(&lock->has_sleepers, 0);
+	if (unlikely(AnnotateHappensBefore))
+		AnnotateHappensBefore(__FILE__, __LINE__, lock);
+	atomic_store_explicit(&lock->holder, NULL, memory_order_release);
+	if (unlikely(has_sleepers))
+		lock_wake(lock);
 }

@@ -15,7 +15,8 @@ static inline bool batch_has_more(struct cq_batch *batch)
 	return batch->next < batch->count;
 }
 
-/* Takes up to `room` completions, after waiting for `wanted`. Sets `*yields` if the caller should. */
+/* Takes up to `room` completions, after waiting for `wanted`. Sets `*yields` if the caller should.
+ */
 static inline uint32_t take(struct cq *cq, uint32_t wanted, uint32_t room, struct ibv_wc *wc,
 			    struct cq_batch *batch, bool *yields)
 {
@@ -56,9 +57,9 @@ static uint32_t take_after_batch(struct cq *cq, uint32_t wanted, struct ibv_wc *
 }
 
 /*
- * "Empty" must be recent. While the core is away a peer may answer and disconnect, and libfabric, on
- * seeing the disconnection first, reports the finished send as flushed. So a poll that yields looks
- * once more.
+ * "Empty" must be recent. While the core is away a peer may answer and disconnect, and libfabric,
+ * on seeing the disconnection first, reports the finished send as flushed. So a poll that yields
+ * looks once more.
  */
 enum {
 	LOOKS = 2
@@ -131,8 +132,9 @@ static int next_poll(struct ibv_cq_ex *extended)
 	struct cq *cq = from_extended(extended);
 	bool yields;
 
-	return batch_has_more(cq->batch) || (cq_count(cq) && refill(cq, 0, &yields)) ? present_next(cq)
-									    : ENOENT;
+	return batch_has_more(cq->batch) || (cq_count(cq) && refill(cq, 0, &yields))
+		       ? present_next(cq)
+		       : ENOENT;
 }
 
 static void end_poll(struct ibv_cq_ex *extended)

@@ -45,8 +45,9 @@ struct path {
 	bool gave_up;          /* a datagram waited for room in vain, and none has come since */
 	struct list users;     /* the endpoints whose path this is */
 	struct list waiting;   /* those of them with requests to send, in turn order */
+	struct list datagrams; /* the same for UD, whose wait for room must end */
 	struct list answering; /* those with responses to send */
-	struct list busy;      /* on the transport's list while the last two need a look */
+	struct list busy;      /* on the transport's list while the last three need a look */
 };
 
 static inline void path_init(struct path *path, const struct path_ops *ops)
@@ -54,6 +55,7 @@ static inline void path_init(struct path *path, const struct path_ops *ops)
 	*path = (struct path){ .ops = ops };
 	list_init(&path->users);
 	list_init(&path->waiting);
+	list_init(&path->datagrams);
 	list_init(&path->answering);
 	list_init(&path->busy);
 }

@@ -183,7 +183,7 @@ static unsigned run_randomly(uint64_t seed, struct weather weather, uint8_t rnr_
 	static struct trial trials[REQUESTS];
 	struct pair pair = pair_start(seed, weather, rnr_retry);
 	uint32_t posted = 0, completed = 0, receives = 0, starved = 0;
-	struct ibv_wc wc;
+	struct ibv_wc wc = { 0 };
 
 	for (uint32_t id = 0; id < REQUESTS; id++)
 		trials[id] = invent(&pair, &seed, id);

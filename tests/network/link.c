@@ -34,7 +34,7 @@ static struct end {
 	struct sink sink;
 	struct udp_link link;
 	uint32_t qp;
-	bool pauses;
+	bool pauses, lacks_receives;
 	size_t packets, bytes, paths_lost;
 	struct burst last;
 	struct route origin;
@@ -58,6 +58,11 @@ static bool arrive(struct sink *sink, const struct burst *burst, const void *byt
 	return !end->pauses;
 }
 
+static bool should_wait(struct sink *sink, UNUSED const struct burst *burst)
+{
+	return container_of(sink, struct end, sink)->lacks_receives;
+}
+
 static void lost(struct sink *sink, UNUSED struct path *path)
 {
 	container_of(sink, struct end, sink)->paths_lost++;
@@ -74,7 +79,7 @@ static int open_ends(UNUSED void **state)
 	for (uint32_t i = 0, seat; i < ARRAY_SIZE(ends); i++) {
 		struct end *end = &ends[i];
 
-		*end = (struct end){ { .arrive = arrive, .lost = lost },
+		*end = (struct end){ { .arrive = arrive, .should_wait = should_wait, .lost = lost },
 				     .qp = (7 + i) << BLOCK_SHIFT };
 		assert_int_equal(group_take_seat(&group, &seat), 0);
 		assert_int_equal(group_steer(&group, end->qp >> BLOCK_SHIFT, seat), 0);
@@ -168,6 +173,28 @@ TEST(each_process_gets_only_the_packets_for_its_own_qps)
 	await_packets(&ends[1], 10);
 }
 
+TEST(reliable_packets_pass_unreliable_ones_that_wait_for_a_receive)
+{
+	struct burst unreliable = write_to(&ends[1], 100);
+
+	unreliable.service = SERVICE_UC;
+	ends[1].lacks_receives = ends[1].pauses = true;
+	for (unreliable.psn = 1; unreliable.psn <= 3; unreliable.psn++)
+		send_from(&ends[0], &routes[0], unreliable);
+	send_from(&ends[0], &routes[0], write_to(&ends[1], 8));
+	udp_link_flush(&ends[0].link);
+	await_packets(&ends[1], 1);
+	assert_int_equal(ends[1].last.service, SERVICE_RC);
+	assert_false(udp_link_drain(&ends[1].link));
+
+	ends[1].lacks_receives = false;
+	for (uint32_t psn = 1; psn <= 3; psn++) {
+		await_packets(&ends[1], 1 + psn);
+		assert_int_equal(ends[1].last.psn, psn);
+		assert_memory_equal(ends[1].received + ends[1].bytes - 100, payload, 100);
+	}
+}
+
 TEST(a_later_ack_replaces_an_earlier_one_for_the_same_qp_only)
 {
 	send_from(&ends[0], &routes[0], ack_to(ends[1].qp + 1, 9));
@@ -220,6 +247,7 @@ int main(void)
 		WITH_ENDS(they_do_so_without_segmentation_offload),
 		WITH_ENDS(a_sink_that_pauses_after_each_packet_loses_none),
 		WITH_ENDS(each_process_gets_only_the_packets_for_its_own_qps),
+		WITH_ENDS(reliable_packets_pass_unreliable_ones_that_wait_for_a_receive),
 		WITH_ENDS(a_later_ack_replaces_an_earlier_one_for_the_same_qp_only),
 		WITH_ENDS(damaged_packets_are_counted_and_dropped),
 		WITH_ENDS(datagrams_to_many_peers_do_not_pile_up_paths),

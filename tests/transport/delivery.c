@@ -223,7 +223,7 @@ static void check_completion(struct traffic *traffic, const struct ibv_wc *wc)
 static bool take_turn(struct traffic *traffic)
 {
 	bool is_done = true;
-	struct ibv_wc wc;
+	struct ibv_wc wc = { 0 };
 
 	for (struct flow *flow = traffic->flows; flow < traffic->flows + FLOWS; flow++) {
 		post_some(traffic, flow);

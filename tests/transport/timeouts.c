@@ -69,6 +69,27 @@ TEST(a_qp_whose_peer_is_gone_does_not_hold_the_window_from_others)
 	simulation_end(simulation);
 }
 
+TEST(a_retry_that_cannot_leave_yet_is_not_counted)
+{
+	struct weather weather = { .loss = 1, .cuts_packets = true };
+	struct endpoint *ends[2];
+	struct simulation *simulation =
+		start_sending(weather, simulation_defaults(0, IBV_MTU_1024), ends);
+	struct node *node = simulation->nodes;
+	struct work receive = node_work(&simulation->nodes[1], 0, 0, 8);
+
+	/* The first try is lost, and then others keep the path full for many timeouts. */
+	simulation->weather.loss = 0;
+	node->on_the_way = simulation->weather.room = 8;
+	while (simulation->now < SECOND)
+		assert_true(simulation_step(simulation));
+	node->on_the_way = 0;
+	node->transport.sink.room(&node->transport.sink, &node->path);
+	simulation_post_receive(ends[1], &receive);
+	assert_int_equal(simulation_await(simulation, node).status, IBV_WC_SUCCESS);
+	simulation_end(simulation);
+}
+
 TEST(a_timeout_of_zero_waits_for_ever_without_waking)
 {
 	struct ibv_qp_attr attr = simulation_defaults(0, IBV_MTU_1024);
@@ -125,6 +146,7 @@ int main(void)
 		cmocka_unit_test(a_cut_link_fails_after_one_timeout_for_each_try),
 		cmocka_unit_test(probes_neither_hasten_nor_delay_the_failure),
 		cmocka_unit_test(a_qp_whose_peer_is_gone_does_not_hold_the_window_from_others),
+		cmocka_unit_test(a_retry_that_cannot_leave_yet_is_not_counted),
 		cmocka_unit_test(a_timeout_of_zero_waits_for_ever_without_waking),
 		cmocka_unit_test(rnr_retries_wait_for_the_responders_timer),
 		cmocka_unit_test(posting_a_receive_ends_a_local_peers_rnr_wait),

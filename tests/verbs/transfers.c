@@ -335,10 +335,35 @@ TEST(a_datagram_can_be_answered_from_its_completion)
 	assert_int_equal(expect_completion(a, IBV_WC_SUCCESS).src_qp, b->qp->qp_num);
 }
 
+TEST(a_message_too_long_for_the_cache_lands_exactly_at_any_alignment)
+{
+	enum {
+		LENGTH = (12 << 20) + 20011
+	};
+	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_SEND, IBV_WR_RDMA_WRITE,
+						      IBV_WR_RDMA_READ };
+	struct side *a = SIDE(.size = 13 << 20), *b = SIDE(.size = 13 << 20);
+
+	connect_sides(a, b);
+	post_receive(b, 0, LENGTH);
+	for (size_t i = 0; i < ARRAY_SIZE(opcodes); i++) {
+		bool reads = opcodes[i] == IBV_WR_RDMA_READ;
+		uint8_t *from = (reads ? b : a)->buffer, *to = (reads ? a : b)->buffer;
+		size_t offset = 29 * i;
+
+		fill(from, a->size, i);
+		memset(to, 0, a->size);
+		assert_int_equal(perform(a, opcodes[i], offset, LENGTH).status, IBV_WC_SUCCESS);
+		assert_int_equal(memcmp(to + offset, from + offset, LENGTH), 0);
+		assert_true(is_zero(to, offset) && is_zero(to + offset + LENGTH, 4096));
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		DEVICE_TEST(every_type_moves_every_length_exactly_in_every_form),
+		DEVICE_TEST(a_message_too_long_for_the_cache_lands_exactly_at_any_alignment),
 		DEVICE_TEST(an_opcode_that_a_type_lacks_is_refused),
 		DEVICE_TEST(atomics_return_the_old_value_and_leave_the_new),
 		DEVICE_TEST(an_atomic_write_stores_one_word),
