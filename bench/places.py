@@ -162,23 +162,23 @@ def guest_shell() -> subprocess.Popen[str]:
 class Guest:
     """A QEMU guest that has Soft-RoCE. Its two cores are emulated."""
 
-    def pair(self, port: int, server: Sequence[str], client: Sequence[str]) -> str:
+    def run(self, line: str) -> str:
         shell = guest_shell()
         assert shell.stdin and shell.stdout
-        print(
-            f"PATH=$PATH:{os.environ['BUILD']}/bin;",
-            f"taskset -c 1 {' '.join(server)} >/dev/null &",
-            f"until grep -qs ':{port:04X} 0*:0000 0A' /proc/net/tcp{{,6}}; do sleep 0.1; done;",
-            f"taskset -c 0 {' '.join(client)} 127.0.0.1 && wait $!",
-            file=shell.stdin,
-            flush=True,
-        )
+        print(f"PATH=$PATH:{os.environ['BUILD']}/bin; {line}", file=shell.stdin, flush=True)
         output = ""
-        for line in shell.stdout:
-            if line == ".\n":
+        for printed in shell.stdout:
+            if printed == ".\n":
                 return output
-            output += line
-        raise ProgramFailed(f"the guest stopped while running {client}")
+            output += printed
+        raise ProgramFailed(f"the guest stopped while running {line}")
+
+    def pair(self, port: int, server: Sequence[str], client: Sequence[str]) -> str:
+        return self.run(
+            f"taskset -c 1 {' '.join(server)} >/dev/null &"
+            f" until grep -qs ':{port:04X} 0*:0000 0A' /proc/net/tcp{{,6}}; do sleep 0.1; done;"
+            f" taskset -c 0 {' '.join(client)} 127.0.0.1 && wait $!"
+        )
 
 
 Place = OneHost | Crowd | TwoHosts | Guest

@@ -141,6 +141,13 @@ def program(command: str, unit: Unit = Unit.MICROSECONDS, scale: float = 1) -> P
     return Probe(f"{command} {unit}", unit, run)
 
 
+def in_guest(command: str) -> Probe:
+    """A program that prints microseconds."""
+    return Probe(
+        f"{command} in a guest", Unit.MICROSECONDS, lambda: float(Guest().run(command).split()[0])
+    )
+
+
 def on_device(command: str, unit: Unit = Unit.MICROSECONDS, scale: float = 1) -> Probe:
     return program(f"{' '.join(ANYVERBS)} {command}", unit, scale)
 

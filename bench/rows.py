@@ -9,6 +9,7 @@ from probes import (
     MIB,
     Probe,
     Unit,
+    in_guest,
     libfabric,
     lnet,
     mpi,
@@ -95,10 +96,12 @@ def soft_roce() -> Iterator[Row]:
     tests = [(f"ib_{verb}_lat", 8, 1 / 3) for verb in ("send", "write", "read", "atomic")]
     tests += [(test, size, 10) for size in (8, 64 * KIB) for test in BANDWIDTH_TESTS]
     for test, size, target in tests:
-        count = 200 if size > 8 else 2000 if "_lat" in test else 10000
+        count = 1000 if size > 8 else 2000 if "_lat" in test else 50000
         ours = perftest(test, size, Guest(), count=count)
         theirs = perftest(test, size, Guest(), runner=(), count=count)
         yield Row(f"`{test}`, {size_name(size)}", ours, "Soft-RoCE", theirs, target)
+    direct = perftest("ib_write_lat", 8, Guest(), count=2000)
+    yield Row("`ib_write_lat`, 8 B", direct, "`/proc/PID/mem` floor", in_guest("bench_floors proc-mem"))
 
 
 def growth() -> Iterator[Row]:

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "device/keys.h"
+#include "util/copy.h"
 
 /* The local memory of one work request. */
 struct buffer {
@@ -33,7 +34,7 @@ static inline void copy_in_order(void *to, const void *from, size_t length)
 	size_t body = length > sizeof(word) ? length - sizeof(word) : 0;
 
 	if (body)
-		memcpy(to, from, body);
+		copy_payload(to, from, body);
 	/* Orders all earlier data before the last bytes. */
 	atomic_thread_fence(memory_order_release);
 	if (likely(length >= sizeof(word))) {

@@ -178,6 +178,7 @@ static int set_up(struct engine *engine)
 	if (error)
 		return error;
 	transport_init(&engine->transport, &engine->device);
+	copy_calibrate(engine->transport.scratch, sizeof(engine->transport.scratch));
 	engine->transport.find_path = engine_find_path;
 	engine->transport.srd_seed = random_mix(settings()->seed);
 	engine->transport.srd_overtaking = UINT32_MAX / 100 * settings()->srd_reorder;

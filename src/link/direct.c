@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "link/rings.h"
@@ -108,7 +109,9 @@ bool outlet_write_directly(struct outlet *outlet, uint64_t address, const void *
 	/* The kernel copies one piece after the other, so the last bytes land last. */
 	pieces[0] = (struct iovec){ (void *)data, body };
 	pieces[1] = (struct iovec){ (char *)data + body, length - body };
-	return pwritev(outlet->memory, pieces + unused, PIECES - unused, (off_t)address) == length;
+	/* The C library's call would handle cancellation, at the cost of four atomic operations. */
+	return syscall(SYS_pwritev, outlet->memory, pieces + unused, PIECES - unused, address,
+		       address >> 32) == length;
 }
 
 static bool can_still_write(const struct ring_end *end)

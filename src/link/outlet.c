@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "link/rings.h"
+#include "util/copy.h"
 
 enum {
 	/* Only ACKs may use these, so that one can be published before its completion is seen. */
@@ -186,7 +187,7 @@ static inline void copy_to_data(struct ring *ring, uint32_t offset, const void *
 	/* The next payloads are probably as long. Lines taken much sooner are lost again. */
 	uint32_t ahead = offset + max_u64(2 * round_up(length, CACHE_LINE), PREFETCH_BYTES);
 
-	memcpy(ring->data + offset, payload, length);
+	copy_payload(ring->data + offset, payload, length);
 	for (uint32_t at = 0; length <= PREFETCHED_PAYLOAD && at < length; at += CACHE_LINE)
 		prefetch_for_writing(ring->data + (ahead + at) % RING_BYTES);
 }

@@ -49,8 +49,6 @@ SHIELD(preadv2, ssize_t, (int fd, const struct iovec *pieces, int count, off_t o
 SHIELD(pthread_join, int, (pthread_t thread, void **value), (thread, value))
 SHIELD(pwrite, ssize_t, (int fd, const void *bytes, size_t size, off_t offset),
        (fd, bytes, size, offset))
-SHIELD(pwritev, ssize_t, (int fd, const struct iovec *pieces, int count, off_t offset),
-       (fd, pieces, count, offset))
 SHIELD(read, ssize_t, (int fd, void *bytes, size_t size), (fd, bytes, size))
 SHIELD(recv, ssize_t, (int fd, void *bytes, size_t size, int flags), (fd, bytes, size, flags))
 SHIELD(recvmmsg, int, (int fd, struct mmsghdr *messages, unsigned count, int flags,
