@@ -1,5 +1,6 @@
 /*
- * efa_stream send|receive COUNT: numbered SRD messages of every size, from one process to another.
+ * efa_stream send|send-lists|receive COUNT: numbered SRD messages of every size, from one process
+ * to another, posted singly or a queue's worth at a time.
  * The two meet through files in the working folder. The receiver checks that each message comes
  * whole and exactly once, and prints the order in which they came.
  */
@@ -29,18 +30,24 @@ static uint32_t length_of(const struct side *side, uint32_t number)
 	return 1 + number * 997 % side->port.max_msg_sz;
 }
 
-static void post_message(struct side *side, uint32_t number)
+static void post_messages(struct side *side, uint32_t first, uint32_t count)
 {
-	size_t offset = (size_t)number % EFA_DEPTH * SLOT;
-	struct ibv_sge sge = side_sge(side, offset, length_of(side, number));
-	struct ibv_send_wr wr = side_request(side, IBV_WR_SEND_WITH_IMM, &sge);
+	struct ibv_sge sges[EFA_DEPTH];
+	struct ibv_send_wr list[EFA_DEPTH];
 
-	fill(side->buffer + offset, sge.length, number);
-	wr.imm_data = number;
-	assert_int_equal(try_post(side, &wr), 0);
+	for (uint32_t i = 0, number = first; i < count; i++, number++) {
+		size_t offset = (size_t)number % EFA_DEPTH * SLOT;
+
+		sges[i] = side_sge(side, offset, length_of(side, number));
+		fill(side->buffer + offset, sges[i].length, number);
+		list[i] = side_request(side, IBV_WR_SEND_WITH_IMM, &sges[i]);
+		list[i].imm_data = number;
+		list[i].next = i + 1 < count ? &list[i + 1] : NULL;
+	}
+	assert_int_equal(try_post(side, list), 0);
 }
 
-static void send_all(struct side *side, uint32_t count)
+static void send_all(struct side *side, uint32_t count, bool in_lists)
 {
 	FILE *pipe = open_pipe("contact", "r");
 	struct contact peer;
@@ -48,10 +55,10 @@ static void send_all(struct side *side, uint32_t count)
 	assert_int_equal(fread(&peer, sizeof(peer), 1, pipe), 1);
 	side_connect(side, peer);
 	for (uint32_t number = 0; number < count;) {
-		uint32_t batch = min_u64(EFA_DEPTH, count - number);
+		uint32_t batch = min_u64(EFA_DEPTH, count - number), each = in_lists ? batch : 1;
 
-		for (uint32_t i = 0; i < batch; i++)
-			post_message(side, number++);
+		for (uint32_t i = 0; i < batch; i += each, number += each)
+			post_messages(side, number, each);
 		for (uint32_t i = 0; i < batch; i++)
 			expect_completion(side, IBV_WC_SUCCESS);
 	}
@@ -98,7 +105,12 @@ int main(int count, char **arguments)
 		return EXIT_FAILURE;
 	/* Outside a test, cmocka would fail in silence. */
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
-	(strcmp(arguments[1], "send") == 0 ? send_all : receive_all)(
-		srd_side(), strtoul(arguments[2], NULL, 10));
+
+	uint32_t messages = strtoul(arguments[2], NULL, 10);
+
+	if (strcmp(arguments[1], "receive") == 0)
+		receive_all(srd_side(), messages);
+	else
+		send_all(srd_side(), messages, strcmp(arguments[1], "send-lists") == 0);
 	return fixture_teardown(NULL);
 }
