@@ -174,6 +174,34 @@ TEST(an_address_or_vlan_that_would_not_be_used_is_refused)
 	check_refusals(as_stock(SIDE()));
 }
 
+TEST(a_source_gid_must_be_in_the_table_and_filled)
+{
+	struct side *side = SIDE();
+	int slots = side->port.gid_tbl_len;
+
+	/* InfiniBand's table has no empty slot. */
+	assert_int_equal(TRY(side, (attr.is_global = 1, attr.grh.sgid_index = slots - 1)),
+			 is_ethernet(side) ? ENODATA : 0);
+	assert_int_equal(TRY(side, (attr.is_global = 1, attr.grh.sgid_index = slots)), EINVAL);
+}
+
+TEST(one_handle_too_many_is_refused_until_another_is_destroyed)
+{
+	struct side *side = SIDE();
+	struct ibv_ah_attr_ex attr = own_address(side);
+	struct ibv_device_attr device;
+	struct ibv_ah *last = NULL;
+
+	assert_int_equal(ibv_query_device(side->context, &device), 0);
+	for (int i = 0; i < device.max_ah; i++) {
+		last = ibv_create_ah_ex(side->pd, &attr);
+		assert_non_null(last);
+	}
+	assert_int_equal(try_create(side, attr), ENOMEM);
+	assert_int_equal(ibv_destroy_ah(last), 0);
+	assert_int_equal(try_create(side, attr), 0);
+}
+
 TEST(a_handle_carries_datagrams_and_shows_its_next_hop)
 {
 	struct side *side = SIDE(.type = IBV_QPT_UD);
@@ -221,6 +249,8 @@ int main(void)
 			the_size_falls_back_to_the_mtu_only_if_the_device_does_not_know_the_request),
 		DEVICE_TEST(a_port_query_fills_just_the_named_fields),
 		DEVICE_TEST(an_address_or_vlan_that_would_not_be_used_is_refused),
+		DEVICE_TEST(a_source_gid_must_be_in_the_table_and_filled),
+		DEVICE_TEST(one_handle_too_many_is_refused_until_another_is_destroyed),
 		DEVICE_TEST(a_handle_carries_datagrams_and_shows_its_next_hop),
 		DEVICE_TEST(resolving_needs_ethernet_and_without_the_network_asks_no_neighbour),
 	};

@@ -64,6 +64,16 @@ a_silent_neighbour_is_refused() {
 	expect sender 'No route to host'
 }
 
+a_way_that_is_not_ethernet_has_no_mac() {
+	ip tuntap add name tun0 mode tun
+	ip address add 10.79.0.1/24 dev tun0
+	ip link set tun0 up
+	refused sender env -u ANYVERBS_NETWORK anyverbs run extensions_hop 10.79.0.1 send 10.79.0.1 2 $router
+	ip link delete tun0
+	expect sender 'the way to 10.79.0.1 is not Ethernet'
+	expect sender 'Address family not supported'
+}
+
 # a_handle_follows NEW-MAC COMMAND...
 a_handle_follows() {
 	start follower anyverbs run extensions_hop 10.77.0.1 follow 10.78.0.3
@@ -97,6 +107,11 @@ check a_datagram_crosses_the_router fd77::1 fd78::3 $router
 check another_mac_is_refused_with_the_reason
 check another_vlan_is_refused_with_the_reason
 check a_destination_with_no_route_is_refused
+if [ -w /dev/net/tun ]; then
+	check a_way_that_is_not_ethernet_has_no_mac
+else
+	echo 'skipped: a way that is not Ethernet needs /dev/net/tun'
+fi
 check a_silent_neighbour_is_refused
 check a_known_neighbour_and_a_cached_query_cost_no_system_call
 check a_datagram_size_that_the_interface_cannot_carry_is_refused
