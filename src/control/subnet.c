@@ -49,11 +49,12 @@ static int take_place(struct subnet_member *member, uint16_t type, struct subnet
 static void on_notice(struct control_user *user, struct control_message *message)
 {
 	struct subnet_member *member = container_of(user, struct subnet_member, user);
+	const struct subnet_place *place = (const void *)message->body;
 
 	if (message->header.type != SUBNET_CHANGED || !member->place.lid ||
-	    message->header.length < sizeof(struct subnet_place))
+	    message->header.length < sizeof(*place) || !place->lid)
 		return;
-	move_to(member, (const void *)message->body, message->descriptor);
+	move_to(member, place, message->descriptor);
 	message->descriptor = -1;
 }
 
