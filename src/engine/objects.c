@@ -1,9 +1,13 @@
 /* Making QPs, and ending objects of every kind. */
+#include <poll.h>
 #include <stdlib.h>
 
 #include "device/mapped.h"
 #include "engine/engine.h"
 #include "engine/xrc.h"
+
+/* A receiver that takes nothing in is given up on sooner: this bounds one that only trickles. */
+#define LONGEST_SEND_OFF (2 * SECOND)
 
 static void discard(struct object *object);
 
@@ -102,12 +106,33 @@ static void discard(struct object *object)
 	free(object);
 }
 
+/*
+ * A card sends a datagram at once, so programs post some and leave without asking for completions.
+ * Here they may be waiting for room in a ring. This may drop the lock.
+ */
+static void send_off_datagrams(struct object *object)
+{
+	const struct endpoint *endpoint = container_of(object, struct endpoint, qp.object);
+	struct engine *engine = engine_of(object);
+	uint64_t deadline = clock_now() + LONGEST_SEND_OFF;
+
+	while (endpoint->service == SERVICE_UD && endpoint->qp.state == IBV_QPS_RTS &&
+	       endpoint->requester.next != endpoint->qp.sends.tail && clock_now() < deadline) {
+		engine_hand_over(engine);
+		engine_unlock(engine);
+		poll(NULL, 0, 1);
+		engine_lock(engine);
+	}
+}
+
 int engine_destroy(struct object *object)
 {
 	if (object->users)
 		return refuse(EBUSY, "the %s is still used by %u %s: release those first",
 			      object_kind_name(object->kind), object->users,
 			      endings[object->kind].users);
+	if (object->kind == OBJECT_QP)
+		send_off_datagrams(object);
 	if (object->kind == OBJECT_REGION && engine_of(object)->debugging.is_strict)
 		strict_see_deregistration(container_of(object, struct region, object));
 	finish(object);
@@ -123,6 +148,8 @@ void engine_free(struct object *object)
 /* As the kernel does when a process closes the device. */
 void engine_destroy_all(struct context *context)
 {
+	list_for_each(struct object, object, &context->objects[OBJECT_QP], link)
+		send_off_datagrams(object);
 	context->is_closing = true;
 	for (int kind = 0; kind < OBJECT_KIND_COUNT; kind++)
 		while (!list_is_empty(&context->objects[kind]))

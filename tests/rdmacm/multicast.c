@@ -13,9 +13,9 @@ enum {
 static const union ibv_gid group = { .raw = { 0xff, 0x12, [15] = 1 } };
 
 /* A UD side whose sends go to the group. */
-static struct side *open_member(void)
+static struct side *open_deep_member(uint32_t depth)
 {
-	struct side *side = SIDE(.type = IBV_QPT_UD);
+	struct side *side = SIDE(.type = IBV_QPT_UD, .depth = depth);
 	struct ibv_ah_attr route = { .grh = { .dgid = group, .hop_limit = 1 },
 				     .dlid = GROUP_LID,
 				     .is_global = 1,
@@ -26,6 +26,11 @@ static struct side *open_member(void)
 	assert_non_null(side->ah);
 	side->peer.qp_number = EVERY_QP;
 	return side;
+}
+
+static struct side *open_member(void)
+{
+	return open_deep_member(0);
 }
 
 static void send_to_group(struct side *side, unsigned seed)
@@ -128,6 +133,31 @@ TEST(a_stopped_member_costs_the_others_no_datagram)
 	}
 }
 
+enum {
+	MORE_THAN_A_RING = 4000
+};
+
+/* As mckey does, which asks for no completions. */
+TEST(datagrams_leave_although_their_qp_is_destroyed_at_once)
+{
+	struct side *member = open_deep_member(MORE_THAN_A_RING);
+	struct side *sender = open_deep_member(MORE_THAN_A_RING);
+	struct ibv_sge sge = side_sge(sender, 0, BYTES);
+	static struct ibv_send_wr flood[MORE_THAN_A_RING];
+
+	for (int i = 0; i < MORE_THAN_A_RING; i++) {
+		flood[i] = side_request(sender, IBV_WR_SEND, &sge);
+		flood[i].next = i + 1 < MORE_THAN_A_RING ? &flood[i + 1] : NULL;
+		post_receive(member, 0, GRH + BYTES);
+	}
+	assert_int_equal(ibv_attach_mcast(member->qp, &group, GROUP_LID), 0);
+	assert_int_equal(try_post(sender, flood), 0);
+	assert_int_equal(ibv_destroy_qp(sender->qp), 0);
+	sender->qp = NULL;
+	for (int i = 0; i < MORE_THAN_A_RING; i++)
+		expect_completion(member, IBV_WC_SUCCESS);
+}
+
 static struct end *join(uint32_t flags)
 {
 	struct end *end = end_open(RDMA_PS_UDP);
@@ -168,6 +198,7 @@ int main(void)
 		CM_TEST(a_send_reaches_whoever_has_attached_by_then),
 		CM_TEST(a_qp_is_a_member_once_and_cannot_be_destroyed_meanwhile),
 		CM_TEST(a_stopped_member_costs_the_others_no_datagram),
+		CM_TEST(datagrams_leave_although_their_qp_is_destroyed_at_once),
 		CM_TEST(joining_by_address_attaches_all_but_a_send_only_member),
 	};
 
