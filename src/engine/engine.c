@@ -32,7 +32,8 @@ static int register_kick(const struct engine *engine, int operation)
 bool engine_has_descriptors(const struct engine *engine)
 {
 	int saved = errno;
-	bool has_them = register_kick(engine, EPOLL_CTL_MOD) == 0;
+	/* A later engine may have been given the same numbers. */
+	bool has_them = !engine->is_abandoned && register_kick(engine, EPOLL_CTL_MOD) == 0;
 
 	errno = saved;
 	return has_them;
@@ -45,7 +46,8 @@ bool engine_check_descriptors(struct engine *engine)
 	explain("the program has closed the device's descriptors, which ends all its QPs: close "
 		"descriptors before opening the device");
 	/* From here on it is as unusable as a forked child's copy. */
-	engine->is_abandoned = engine->is_stopping = engine->device.inherited = true;
+	engine->is_abandoned = true;
+	engine->is_stopping = engine->device.inherited = true;
 	list_for_each(struct context, context, &engine->device.contexts, link)
 		context->events.descriptor = -1;
 	return false;

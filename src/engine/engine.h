@@ -71,7 +71,7 @@ struct engine {
 	int board_descriptor;
 	pthread_t thread;
 	bool is_stopping;
-	bool is_abandoned; /* the program has closed its descriptors */
+	_Atomic bool is_abandoned; /* the program has closed its descriptors */
 };
 
 static inline struct engine *engine_of(const struct object *object)

@@ -61,8 +61,12 @@ int verb_destroy(struct object *object, const char *name)
 
 	int error = verb_enter_object(object, name);
 
-	if (!error)
-		error = verb_leave(&object->context->verbs.context, engine_destroy(object));
+	if (error)
+		return error;
+	/* The number of a channel's descriptor may be the program's by now. */
+	if (object->kind == OBJECT_CHANNEL && !engine_check_descriptors(engine_of(object)))
+		return verb_leave(&object->context->verbs.context, 0);
+	error = verb_leave(&object->context->verbs.context, engine_destroy(object));
 	if (!error)
 		engine_free(object);
 	return error;
