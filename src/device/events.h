@@ -22,6 +22,7 @@ struct event_queue {
 	struct list events;
 	uint32_t unannounced; /* events that the descriptor does not count yet */
 	struct list link;     /* on the device's list while there are any such */
+	uint64_t polled_in;   /* the engine's: see engine_expect_wait() */
 };
 
 int event_queue_init(struct event_queue *queue);

@@ -37,6 +37,7 @@ struct engine {
 	struct lock lock;
 	_Atomic(enum thread_state) thread_state;
 	uint64_t thread_wakes_at; /* while it is asleep */
+	uint64_t spell;           /* counts its sleeps */
 
 	/* What pollers tell the thread, and each other, without the lock. */
 	_Atomic uint32_t polls;
@@ -142,6 +143,8 @@ int engine_wait_for_event(struct engine *engine, struct event_queue *queue, bool
 void engine_poll_for_poster(struct engine *engine);
 /* The caller may be about to block: the thread takes over at once. */
 void engine_hand_over(struct engine *engine);
+/* The caller has armed a CQ, and may be about to wait for an event on `queue`. */
+void engine_expect_wait(struct engine *engine, const struct event_queue *queue);
 /* Takes in all that has arrived by now, and handles every ready descriptor. */
 void engine_catch_up(struct engine *engine);
 

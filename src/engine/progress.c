@@ -230,11 +230,28 @@ bool engine_end_poll(struct engine *engine)
 	return look_around(engine);
 }
 
+/*
+ * A program whose events keep coming while ibv_get_cq_event() polls for them is a poller like any
+ * other, and the thread would only take its core. If it blocks elsewhere after all, the watchdog
+ * wakes the thread, whose next sleep ends this trust.
+ */
+static bool is_polled_for(const struct engine *engine, const struct event_queue *queue)
+{
+	return queue->polled_in == engine->spell + 1;
+}
+
+void engine_expect_wait(struct engine *engine, const struct event_queue *queue)
+{
+	if (!is_polled_for(engine, queue))
+		engine_hand_over(engine);
+}
+
 /* Does the thread's work until the queue has an event, or the spin is over. */
-static void poll_for_event(struct engine *engine, const struct event_queue *queue)
+static void poll_for_event(struct engine *engine, struct event_queue *queue)
 {
 	uint64_t now = clock_now(), end = now + engine->event_spin;
 
+	transport_release(&engine->transport);
 	rings_wake(&engine->rings);
 	for (; now < end; now = clock_now()) {
 		engine_progress(engine);
@@ -244,23 +261,34 @@ static void poll_for_event(struct engine *engine, const struct event_queue *queu
 			engine_let_others_in(engine);
 	}
 	engine->event_spin = now < end ? LONGEST_SPIN : shorter_spin(engine->event_spin);
+	queue->polled_in = now < end ? engine->spell + 1 : 0;
 	if (engine_thread_state(engine) == THREAD_ASLEEP)
 		ask_to_be_woken(engine);
+}
+
+/* Takes an event if there is one soon. Otherwise the thread has taken over. */
+static bool take_event_soon(struct engine *engine, struct event_queue *queue, struct event *event)
+{
+	engine_lock(engine);
+	if (list_is_empty(&queue->events))
+		poll_for_event(engine, queue);
+
+	bool is_taken = event_queue_take_early(queue, event);
+
+	engine_expect_wait(engine, queue);
+	if (is_polled_for(engine, queue))
+		look_around(engine);
+	else
+		engine_unlock(engine);
+	return is_taken;
 }
 
 int engine_wait_for_event(struct engine *engine, struct event_queue *queue, bool for_completion,
 			  struct event *event)
 {
-	bool is_taken = false;
+	bool is_taken = for_completion && !(fcntl(queue->descriptor, F_GETFL) & O_NONBLOCK) &&
+			take_event_soon(engine, queue, event);
 
-	if (for_completion && !(fcntl(queue->descriptor, F_GETFL) & O_NONBLOCK)) {
-		engine_lock(engine);
-		engine_hand_over(engine);
-		if (list_is_empty(&queue->events))
-			poll_for_event(engine, queue);
-		is_taken = event_queue_take_early(queue, event);
-		engine_unlock(engine);
-	}
 	while (!is_taken) {
 		int error = event_queue_wait(queue);
 

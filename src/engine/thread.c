@@ -209,6 +209,7 @@ static void sleep_unless_needed(struct thread *thread)
 
 	uint32_t traffic = engine->rings.traffic;
 
+	engine->spell++;
 	set_state(engine, THREAD_ASLEEP);
 	engine_unlock(engine);
 	resume(thread,

@@ -78,7 +78,7 @@ static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 	engine_lock(engine);
 	error = cq_arm(cq, solicited_only);
 	if (cq->channel)
-		engine_hand_over(engine);
+		engine_expect_wait(engine, &cq->channel->events);
 	engine_unlock(engine);
 	return error ? errno = error : 0;
 }
