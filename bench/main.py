@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 
 from places import ProgramFailed
+from plots import draw_plots
 from probes import Unit
 from rounds import Comparison, medians
 from rows import SECTIONS, Row
-from sweeps import draw_plots, worst_steps
+from steps import table
 
 
 def figure(value: float, unit: Unit) -> str:
@@ -38,11 +39,9 @@ def print_section(title: str, rows: list[Row], rounds: int) -> None:
         print(describe(*result), flush=True)
 
 
-def print_sweeps(rounds: int) -> None:
-    print("\n## Sizes\n\n| Operation | Worst step | Bandwidth |\n|---|---|---|")
-    print(*worst_steps(rounds), sep="\n", flush=True)
+def print_plots() -> None:
     folder = Path(os.environ["BUILD"], "plots")
-    draw_plots(folder, rounds)
+    draw_plots(folder)
     print(f"\nThe plots are in {folder}.")
 
 
@@ -52,8 +51,8 @@ def main() -> None:
         "--only",
         default="",
         metavar="PATTERN",
-        help=f"the rows whose 'SECTION: WORK' matches; the sections are {', '.join(SECTIONS)}"
-        " and Sizes",
+        help=f"the rows whose 'SECTION: WORK' matches; the sections are {', '.join(SECTIONS)},"
+        " Sizes and Plots",
     )
     parser.add_argument("--rounds", type=int, default=5, help="how often to run each (5)")
     options = parser.parse_args()
@@ -62,7 +61,11 @@ def main() -> None:
         if rows := [row for row in make_rows() if wanted.search(f"{title}: {row.work}")]:
             print_section(title, rows, options.rounds)
     if wanted.search("Sizes: "):
-        print_sweeps(min(options.rounds, 3))
+        print("\n## Sizes\n")
+        for line in table():
+            print(line, flush=True)
+    if wanted.search("Plots: "):
+        print_plots()
 
 
 if __name__ == "__main__":

@@ -29,18 +29,24 @@ static inline double per_second(uint64_t count, uint64_t since)
 	return (double)count * SECOND / (double)(clock_now() - since);
 }
 
+static inline void pin_to_core(int number)
+{
+	cpu_set_t core;
+
+	CPU_ZERO(&core);
+	CPU_SET(number, &core);
+	must_succeed(sched_setaffinity(0, sizeof(core), &core));
+}
+
 /* As fork(), leaving the parent on core 0 and the child on core 1. */
 static inline pid_t fork_pinned(void)
 {
 	pid_t child = fork();
-	cpu_set_t core;
 
 	must_succeed(child < 0);
 	if (!child)
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
-	CPU_ZERO(&core);
-	CPU_SET(!child, &core);
-	must_succeed(sched_setaffinity(0, sizeof(core), &core));
+	pin_to_core(!child);
 	return child;
 }
 

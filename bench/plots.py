@@ -1,11 +1,12 @@
-"""Latency and bandwidth against size: the plots, and the search for cliffs."""
+"""Latency and bandwidth against size, drawn beside the peers."""
 
-import statistics
 import subprocess
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
-from probes import Probe, Unit, libfabric, perftest, traffic, ucx
+from probes import Probe, Unit, libfabric, perftest, ucx
+from rounds import placement, sample
 from rows import size_name
 
 Series = dict[str, Callable[[int], Probe]]
@@ -30,15 +31,20 @@ COLOURS = {
 }
 
 
-def median_figures(probes: list[Probe], rounds: int) -> list[float]:
-    figures = [[probe.run() for probe in probes] for _ in range(rounds)]
-    return [statistics.median(column) for column in zip(*figures)]
+def measure(series: Series, sizes: list[int]) -> tuple[str, list[list[float]]]:
+    """One run for each point, all with the cores in the placement that first has them all."""
+    probes = [[make(size) for make in series.values()] for size in sizes]
+    points = [probe for row in probes for probe in row]
+    figures: dict[str, dict[Probe, float]] = defaultdict(dict)
+    while len(figures[cores := placement()]) < len(points):
+        probe = next(probe for probe in points if probe not in figures[cores])
+        run = sample(probe)
+        figures[run.cores][probe] = run.value
+    return cores, [[size, *map(figures[cores].__getitem__, row)] for size, row in zip(sizes, probes)]
 
 
-def plot(path: Path, label: str, series: Series, sizes: list[int], rounds: int) -> None:
-    rows = [
-        [size, *median_figures([make(size) for make in series.values()], rounds)] for size in sizes
-    ]
+def plot(path: Path, label: str, series: Series, sizes: list[int]) -> None:
+    cores, rows = measure(series, sizes)
     lines = ", ".join(
         f"$figures using 1:{column} title '{name}' linecolor '{COLOURS[name]}'"
         " linewidth 2 pointtype 7 pointsize 0.4"
@@ -53,28 +59,14 @@ def plot(path: Path, label: str, series: Series, sizes: list[int], rounds: int) 
         "set style data linespoints; set grid; set key left top Left reverse",
         "set logscale x 4; set logscale y; set xrange [1:*]",
         f"set xtics ({', '.join(f'{size_name(size)!r} {size}' for size in sizes[::2])})",
-        f"set xlabel 'Message size'; set ylabel '{label}'",
+        f"set xlabel 'Message size ({cores} cores)'; set ylabel '{label}'",
         f"plot {lines}",
     ]
     subprocess.run(["gnuplot"], input="\n".join(script), text=True, check=True)
 
 
-def draw_plots(folder: Path, rounds: int) -> None:
+def draw_plots(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     sizes = [4**power for power in range(15)]
-    plot(folder / "bandwidth.svg", "Bandwidth (GB/s)", BANDWIDTH, sizes, rounds)
-    plot(folder / "latency.svg", "Latency, one way (us)", LATENCY, sizes[:11], rounds)
-
-
-def worst_steps(rounds: int) -> Iterator[str]:
-    """For each operation, the size that does worst beside the one below it."""
-    # Just past a power of two is where a design has its edges.
-    sizes = sorted({2**power + extra for power in range(29) for extra in (0, 1)})[:-1]
-    for name, options in (("SEND", ""), ("WRITE", "--write")):
-        figures = [
-            median_figures([traffic(size, options, Unit.BANDWIDTH)], rounds)[0] for size in sizes
-        ]
-        ratio, below, size = min(
-            (figures[i + 1] / figures[i], sizes[i], sizes[i + 1]) for i in range(len(sizes) - 1)
-        )
-        yield f"| {name} | {size_name(below)} to {size_name(size)} | {ratio:.2f}x |"
+    plot(folder / "bandwidth.svg", "Bandwidth (GB/s)", BANDWIDTH, sizes)
+    plot(folder / "latency.svg", "Latency, one way (us)", LATENCY, sizes[:11])
