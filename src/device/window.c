@@ -148,7 +148,7 @@ bool key_can_invalidate(struct device *device, uint32_t domain, uint32_t qp, uin
 	return true;
 }
 
-void key_invalidate(struct device *device, uint32_t key)
+NOINLINE void key_invalidate(struct device *device, uint32_t key)
 {
 	const struct key_entry *entry = key_find(device, key);
 

@@ -213,7 +213,7 @@ static void count_traffic(struct engine *engine)
 	network->packets = packets;
 }
 
-bool network_poll(struct engine *engine)
+NOINLINE bool network_poll(struct engine *engine)
 {
 	struct udp_link *link = &engine->network.link;
 

@@ -148,7 +148,7 @@ static uint64_t note_polling(struct engine *engine)
 	return now;
 }
 
-void engine_yield(struct engine *engine)
+NOINLINE void engine_yield(struct engine *engine)
 {
 	uint64_t now = clock_now();
 

@@ -121,7 +121,7 @@ static void scramble(struct device *device, struct completion *completion)
 		wc->opcode = (uint8_t)UNDEFINED;
 }
 
-void strict_see_poll(struct cq *cq, uint32_t wanted)
+NOINLINE void strict_see_poll(struct cq *cq, uint32_t wanted)
 {
 	for (uint32_t i = 0; i < min_u64(wanted, cq_count(cq)); i++) {
 		struct completion *completion = &cq->entries[(cq->head + i) & cq->mask];

@@ -62,10 +62,10 @@ void report_shared_send(struct endpoint *owner, const struct request *request,
 	requester_check_drained(owner);
 }
 
-void report_send(struct endpoint *endpoint, const struct request *request,
+FLAT_APART void report_send(struct endpoint *endpoint, const struct request *request,
 		 enum ibv_wc_status status)
 {
-	if (unlikely(endpoint_is_flow(endpoint)))
+	if (endpoint_is_flow(endpoint))
 		report_shared_send(endpoint->owner, request, status);
 	else
 		report_own_send(endpoint, request, opcodes[request->opcode].completes_as, status);

@@ -146,7 +146,7 @@ void srd_release_alarm(struct alarm *alarm)
 	srd_release(container_of(alarm, struct flows, release));
 }
 
-void transport_release_all(struct transport *transport)
+NOINLINE void transport_release_all(struct transport *transport)
 {
 	while (!list_is_empty(&transport->holding))
 		srd_release(container_of(transport->holding.next, struct flows, holding));

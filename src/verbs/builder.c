@@ -59,7 +59,7 @@ static FLAT void wr_send(struct ibv_qp_ex *qp)
 	begin_transfer(qp, IBV_WR_SEND, 0, 0, 0);
 }
 
-static void wr_send_imm(struct ibv_qp_ex *qp, __be32 immediate)
+static FLAT void wr_send_imm(struct ibv_qp_ex *qp, __be32 immediate)
 {
 	begin_transfer(qp, IBV_WR_SEND_WITH_IMM, 0, 0, immediate);
 }
@@ -74,18 +74,18 @@ static void wr_local_inv(struct ibv_qp_ex *qp, uint32_t key)
 	begin_transfer(qp, IBV_WR_LOCAL_INV, 0, 0, key);
 }
 
-static void wr_rdma_write(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
+static FLAT void wr_rdma_write(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
 {
 	begin_transfer(qp, IBV_WR_RDMA_WRITE, rkey, address, 0);
 }
 
-static void wr_rdma_write_imm(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address,
+static FLAT void wr_rdma_write_imm(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address,
 			      __be32 immediate)
 {
 	begin_transfer(qp, IBV_WR_RDMA_WRITE_WITH_IMM, rkey, address, immediate);
 }
 
-static void wr_rdma_read(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
+static FLAT void wr_rdma_read(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
 {
 	begin_transfer(qp, IBV_WR_RDMA_READ, rkey, address, 0);
 }
@@ -148,7 +148,7 @@ static void wr_set_xrc_srqn(struct ibv_qp_ex *qp, uint32_t srq)
 		staging(qp)->srq = srq;
 }
 
-static void wr_set_sge_list(struct ibv_qp_ex *qp, size_t count, const struct ibv_sge *sges)
+static FLAT void wr_set_sge_list(struct ibv_qp_ex *qp, size_t count, const struct ibv_sge *sges)
 {
 	if (count > 1 && qp->qp_base.qp_type == IBV_QPT_DRIVER && staging(qp) &&
 	    !request_is_send(staging(qp)))
@@ -195,7 +195,7 @@ static void wr_abort(struct ibv_qp_ex *extended)
 	pthread_spin_unlock(&from_extended(extended)->sends.lock);
 }
 
-static int wr_complete(struct ibv_qp_ex *extended)
+static FLAT int wr_complete(struct ibv_qp_ex *extended)
 {
 	struct qp *qp = from_extended(extended);
 

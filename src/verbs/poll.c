@@ -42,7 +42,7 @@ static inline uint32_t take(struct cq *cq, uint32_t wanted, uint32_t room, struc
 }
 
 /* What the extended interface took and did not hand out comes first. */
-static uint32_t take_after_batch(struct cq *cq, uint32_t wanted, struct ibv_wc *wc, bool *yields)
+static NOINLINE uint32_t take_after_batch(struct cq *cq, uint32_t wanted, struct ibv_wc *wc, bool *yields)
 {
 	struct cq_batch *batch = cq->batch;
 	uint32_t count = 0;
@@ -65,7 +65,7 @@ enum {
 	LOOKS = 2
 };
 
-int poll_cq(struct ibv_cq *ibv, int wanted, struct ibv_wc *wc)
+FLAT int poll_cq(struct ibv_cq *ibv, int wanted, struct ibv_wc *wc)
 {
 	struct cq *cq = to_cq(ibv);
 
