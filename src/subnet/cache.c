@@ -1,6 +1,32 @@
 #include "subnet/cache.h"
 
+#include <assert.h>
+#include <string.h>
+
 #include "util/table.h"
+
+static_assert(sizeof(struct path_query) % sizeof(uint64_t) == 0 &&
+		      sizeof(struct ibv_path_record) % sizeof(uint64_t) == 0,
+	      "an entry holds them as whole words");
+
+static void load_words(void *to, const _Atomic uint64_t *from, size_t size)
+{
+	for (size_t i = 0; i < size / sizeof(*from); i++) {
+		uint64_t word = atomic_load_explicit(&from[i], memory_order_relaxed);
+
+		memcpy((char *)to + i * sizeof(word), &word, sizeof(word));
+	}
+}
+
+static void store_words(_Atomic uint64_t *to, const void *from, size_t size)
+{
+	for (size_t i = 0; i < size / sizeof(*to); i++) {
+		uint64_t word;
+
+		memcpy(&word, (const char *)from + i * sizeof(word), sizeof(word));
+		atomic_store_explicit(&to[i], word, memory_order_relaxed);
+	}
+}
 
 static struct path_cache_entry *set_of(struct path_cache *cache, const struct path_query *query)
 {
@@ -9,11 +35,12 @@ static struct path_cache_entry *set_of(struct path_cache *cache, const struct pa
 
 static bool holds(const struct path_cache_entry *entry, const struct path_query *query)
 {
-	const struct path_query *held = &entry->query;
+	struct path_query held;
 
-	return entry->answered && held->dlid == query->dlid && held->slid == query->slid &&
-	       held->pkey == query->pkey && gid_equal(&held->dgid, &query->dgid) &&
-	       gid_equal(&held->sgid, &query->sgid);
+	load_words(&held, entry->query, sizeof(held));
+	return entry->answered && held.dlid == query->dlid && held.slid == query->slid &&
+	       held.pkey == query->pkey && gid_equal(&held.dgid, &query->dgid) &&
+	       gid_equal(&held.sgid, &query->sgid);
 }
 
 bool path_cache_find(struct path_cache *cache, const struct path_query *query, uint64_t oldest,
@@ -28,7 +55,7 @@ bool path_cache_find(struct path_cache *cache, const struct path_query *query, u
 		if (version & 1 || entry->epoch != epoch || entry->answered < oldest ||
 		    !holds(entry, query))
 			continue;
-		*record = entry->record;
+		load_words(record, entry->record, sizeof(*record));
 		/* Orders the reads of the entry before the second read of its version. */
 		atomic_thread_fence(memory_order_acquire);
 		if (atomic_load_explicit(&entry->version, memory_order_relaxed) != version)
@@ -64,8 +91,8 @@ void path_cache_store(struct path_cache *cache, const struct path_query *query, 
 	atomic_thread_fence(memory_order_release);
 	entry->epoch = atomic_load(&cache->epoch);
 	entry->answered = now;
-	entry->query = *query;
-	entry->record = *record;
+	store_words(entry->query, query, sizeof(*query));
+	store_words(entry->record, record, sizeof(*record));
 	atomic_fetch_add_explicit(&entry->version, 1, memory_order_release);
 }
 

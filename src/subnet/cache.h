@@ -17,12 +17,14 @@ enum {
 	PATH_CACHE_WAYS = 8
 };
 
+/* A sequence lock. Readers overlap the writer, so even the query and record are atomic words. */
 struct path_cache_entry {
 	alignas(CACHE_LINE) _Atomic uint32_t version; /* odd while the entry changes */
-	uint32_t epoch;
-	uint64_t answered; /* the time; 0 if the entry was never used */
-	struct path_query query;
-	struct ibv_path_record record; /* zeroed if there is no such path */
+	_Atomic uint32_t epoch;
+	_Atomic uint64_t answered; /* the time; 0 if the entry was never used */
+	_Atomic uint64_t query[sizeof(struct path_query) / sizeof(uint64_t)];
+	/* Zeroed if there is no such path. */
+	_Atomic uint64_t record[sizeof(struct ibv_path_record) / sizeof(uint64_t)];
 };
 
 /* Zeroed memory is an empty cache. */
