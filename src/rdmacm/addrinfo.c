@@ -233,7 +233,7 @@ static int start_lookup(struct id *id, const char *node, const char *service,
 EXPORT int rdma_resolve_addrinfo(struct rdma_cm_id *id, const char *node, const char *service,
 				 const struct rdma_addrinfo *hints)
 {
-	return channel_complete(id, SESSION_CALL(start_lookup(to_id(id), node, service, hints)));
+	return CHANNEL_CALL(id, start_lookup(to_id(id), node, service, hints));
 }
 
 static int query_lookup(const struct id *id, struct rdma_addrinfo **info)

@@ -266,6 +266,5 @@ static int resolve_address(struct id *id, const struct sockaddr *source,
 EXPORT int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
 			     struct sockaddr *dst_addr, int timeout_ms)
 {
-	return channel_complete(
-		id, SESSION_CALL(resolve_address(to_id(id), src_addr, dst_addr, timeout_ms)));
+	return CHANNEL_CALL(id, resolve_address(to_id(id), src_addr, dst_addr, timeout_ms));
 }

@@ -22,6 +22,15 @@ struct channel {
 	unsigned holders; /* the program, each id, and each thread that waits */
 };
 
+/*
+ * The channel that ended last, whose memory is kept until the next does. A program such as rping
+ * destroys its channel while another thread is still on its way back to rdma_get_cm_event().
+ */
+static struct {
+	struct channel *channel;
+	pthread_t thread;
+} ended;
+
 static struct channel *to_channel(struct rdma_event_channel *channel)
 {
 	return container_of(channel, struct channel, rdma);
@@ -49,7 +58,21 @@ static void release(struct channel *channel)
 		return;
 	if (channel->generation == session.generation)
 		close(channel->rdma.fd);
-	free(channel);
+	free(ended.channel);
+	ended.channel = channel;
+	ended.thread = pthread_self();
+}
+
+/* Lets a thread that comes too late wait, as it would have had it come a moment sooner. */
+static int revive(struct channel *channel)
+{
+	if (pthread_equal(ended.thread, pthread_self()))
+		return refuse(EBADF, "the event channel has been destroyed; make another");
+	channel->rdma.fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
+	if (channel->rdma.fd < 0)
+		return refuse(errno, "cannot wait on the event channel: %s", strerror(errno));
+	ended.channel = NULL;
+	return 0;
 }
 
 static int check_ownership(const struct channel *channel)
@@ -275,6 +298,8 @@ static int get_event(struct channel *channel, struct rdma_cm_event **result)
 	struct event *event = NULL;
 	int error = result ? check_ownership(channel) : refuse(EINVAL, "event is NULL");
 
+	if (!error && channel == ended.channel)
+		error = revive(channel);
 	if (error)
 		return error;
 	channel->holders++;

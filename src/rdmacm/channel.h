@@ -42,3 +42,10 @@ void channel_await_acknowledgements(const unsigned *unacknowledged);
  * waits for the call's event, keeps it, and fails if that reports a failure.
  */
 int channel_complete(struct rdma_cm_id *id, int result);
+
+/*
+ * SESSION_CALL() for `work` that leads to an event. Unless the id is synchronous, it must be left
+ * alone afterwards: another thread may take the event and destroy it before this call returns.
+ */
+#define CHANNEL_CALL(id, work)                                                                     \
+	(to_id(id)->is_synchronous ? channel_complete(id, SESSION_CALL(work)) : SESSION_CALL(work))

@@ -136,7 +136,7 @@ EXPORT int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_para
 {
 	const struct rdma_conn_param *param = conn_param ? conn_param : &defaults;
 
-	return channel_complete(id, SESSION_CALL(request_connection(to_id(id), param)));
+	return CHANNEL_CALL(id, request_connection(to_id(id), param));
 }
 
 static int require_request(const struct id *id)
@@ -202,10 +202,11 @@ static int accept_request(struct id *id, const struct rdma_conn_param *param)
 
 EXPORT int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
-	int result = SESSION_CALL(accept_request(to_id(id), conn_param ? conn_param : &defaults));
+	const struct rdma_conn_param *param = conn_param ? conn_param : &defaults;
 
-	return to_id(id)->is_passive && !id_is_datagram(to_id(id)) ? channel_complete(id, result)
-								   : result;
+	if (to_id(id)->is_passive && !id_is_datagram(to_id(id)))
+		return CHANNEL_CALL(id, accept_request(to_id(id), param));
+	return SESSION_CALL(accept_request(to_id(id), param));
 }
 
 static int reject(struct id *id, enum cm_reason reason, const void *data, size_t length)
@@ -320,10 +321,10 @@ static int disconnect(struct id *id, bool *has_event)
 
 EXPORT int rdma_disconnect(struct rdma_cm_id *id)
 {
-	bool has_event = false;
+	bool has_event = false, is_synchronous = to_id(id)->is_synchronous;
 	int result = SESSION_CALL(disconnect(to_id(id), &has_event));
 
-	return has_event ? channel_complete(id, result) : result;
+	return has_event && is_synchronous ? channel_complete(id, result) : result;
 }
 
 /* The device has no vendor's options to agree on, so both ends offer none. */

@@ -114,7 +114,7 @@ static int join(struct id *id, const struct sockaddr *address, bool is_send_only
 
 EXPORT int rdma_join_multicast(struct rdma_cm_id *id, struct sockaddr *addr, void *context)
 {
-	return channel_complete(id, SESSION_CALL(join(to_id(id), addr, false, context)));
+	return CHANNEL_CALL(id, join(to_id(id), addr, false, context));
 }
 
 static int join_with(struct id *id, const struct rdma_cm_join_mc_attr_ex *attr, void *context)
@@ -136,7 +136,7 @@ static int join_with(struct id *id, const struct rdma_cm_join_mc_attr_ex *attr, 
 EXPORT int rdma_join_multicast_ex(struct rdma_cm_id *id,
 				  struct rdma_cm_join_mc_attr_ex *mc_join_attr, void *context)
 {
-	return channel_complete(id, SESSION_CALL(join_with(to_id(id), mc_join_attr, context)));
+	return CHANNEL_CALL(id, join_with(to_id(id), mc_join_attr, context));
 }
 
 static int leave(struct id *id, const struct sockaddr *address)

@@ -132,7 +132,7 @@ static int resolve_route(struct id *id)
 
 EXPORT int rdma_resolve_route(struct rdma_cm_id *id, UNUSED int timeout_ms)
 {
-	return channel_complete(id, SESSION_CALL(resolve_route(to_id(id))));
+	return CHANNEL_CALL(id, resolve_route(to_id(id)));
 }
 
 int path_set(struct id *id, const void *records, size_t length)

@@ -3,6 +3,7 @@
  * TEST_ADDRESS set to an address of the device in 10.77.0.0/24.
  */
 #include <fcntl.h>
+#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -346,6 +347,32 @@ TEST(queued_events_follow_their_id_to_another_channel)
 	end_destroy_id(from);
 }
 
+static void *take_event(void *channel)
+{
+	struct rdma_cm_event *event;
+
+	rdma_get_cm_event(channel, &event);
+	return NULL;
+}
+
+TEST(a_thread_that_comes_too_late_to_a_destroyed_channel_waits)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+	struct rdma_cm_event *event;
+	pthread_t thread;
+	void *result;
+
+	assert_non_null(channel);
+	rdma_destroy_event_channel(channel);
+	assert_int_equal(rdma_get_cm_event(channel, &event), -1);
+	assert_int_equal(errno, EBADF);
+	assert_int_equal(pthread_create(&thread, NULL, take_event, channel), 0);
+	/* Only the wait heeds it. */
+	pthread_cancel(thread);
+	assert_int_equal(pthread_join(thread, &result), 0);
+	assert_ptr_equal(result, PTHREAD_CANCELED);
+}
+
 TEST(calls_out_of_order_are_refused)
 {
 	struct end *end = end_open(RDMA_PS_TCP);
@@ -380,6 +407,7 @@ int main(void)
 		CM_TEST(ids_may_share_a_port_until_one_listens),
 		CM_TEST(the_ipv6_wildcard_hears_ipv4_unless_told_not_to),
 		CM_TEST(queued_events_follow_their_id_to_another_channel),
+		CM_TEST(a_thread_that_comes_too_late_to_a_destroyed_channel_waits),
 		CM_TEST(calls_out_of_order_are_refused),
 	};
 
