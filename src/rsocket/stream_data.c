@@ -281,11 +281,23 @@ static void give_credit(struct stream *stream)
 	}
 }
 
+/* The peer may be writing this target now. Its last word lands last, and vouches for the address.
+ */
+static bool is_offered(volatile struct target *target)
+{
+	uint64_t word =
+		atomic_load_explicit((volatile _Atomic uint64_t *)target + 1, memory_order_acquire);
+	struct target seen;
+
+	memcpy((char *)&seen + sizeof(seen.address), &word, sizeof(word));
+	return seen.length;
+}
+
 static bool has_room(const struct stream *stream)
 {
 	return stream->state == STREAM_CONNECTED && stream->data_slots && stream->outbox_free &&
 	       !stream->unannounced_maps && stream->sent != stream->send_limit &&
-	       stream->targets[stream->target].length;
+	       is_offered(&stream->targets[stream->target]);
 }
 
 static bool can_send(struct rsocket *socket)
