@@ -96,13 +96,17 @@ __attribute__((no_sanitize("address", "thread"))) static int become_service(void
 	return 1;
 }
 
+/* With the system calls themselves, or a sanitizer would take these descriptors for the program's.
+ */
 __attribute__((no_sanitize("address", "thread"))) static int elect(struct launch *launch)
 {
-	int listener = local_listen(CONTROL_SERVICE_NAME);
+	struct sockaddr_un address;
+	socklen_t length = local_address(CONTROL_SERVICE_NAME, &address);
+	long listener = syscall(SYS_socket, AF_UNIX, LOCAL_SOCKET_TYPE, 0);
 
-	if (listener < 0)
+	if (listener < 0 || syscall(SYS_bind, listener, &address, length) ||
+	    syscall(SYS_listen, listener, SOMAXCONN))
 		return errno == EADDRINUSE ? 0 : errno;
-	/* The system call itself, or a sanitizer would think the program's descriptor replaced. */
 	if ((listener != CONTROL_LISTENER &&
 	     syscall(SYS_dup3, listener, CONTROL_LISTENER, 0) < 0) ||
 	    fcntl(CONTROL_LISTENER, F_SETFD, 0) ||

@@ -36,13 +36,18 @@ uint64_t descriptor_identity(int descriptor)
 	return is_open ? (uint64_t)file.st_dev << 32 ^ file.st_ino : 0;
 }
 
-static int open_socket(const char *name, struct sockaddr_un *address, socklen_t *length)
+socklen_t local_address(const char *name, struct sockaddr_un *address)
 {
 	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
 	snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1, "anyverbs/%u/%s", geteuid(),
 		 name);
-	*length = offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address->sun_path + 1);
-	return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	return offsetof(struct sockaddr_un, sun_path) + 1 + strlen(address->sun_path + 1);
+}
+
+static int open_socket(const char *name, struct sockaddr_un *address, socklen_t *length)
+{
+	*length = local_address(name, address);
+	return socket(AF_UNIX, LOCAL_SOCKET_TYPE, 0);
 }
 
 static int keep_if_same_user(int socket, pid_t *pid)

@@ -5,12 +5,17 @@
  */
 #pragma once
 
+#include <sys/socket.h>
 #include <sys/types.h>
+#include <sys/un.h>
 
 #include "util/compiler.h"
 
 #define LOCAL_MAX_DESCRIPTORS 4
+#define LOCAL_SOCKET_TYPE (SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK)
 
+/* Sets `*address` to this user's `name`, and returns its length. */
+socklen_t local_address(const char *name, struct sockaddr_un *address);
 /* Takes `name` for this user. EADDRINUSE means that another process has it. */
 int local_listen(const char *name);
 /*
