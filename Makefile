@@ -69,21 +69,25 @@ VARIANT = cmake -G Ninja -S . --log-level=WARNING -DANYVERBS_WERROR=$(WERROR) -D
 	-DCMAKE_BUILD_TYPE=None -DCMAKE_C_FLAGS='-O1 -g1'
 SANITIZE_address = address,undefined,fuzzer-no-link
 SANITIZE_thread = thread
-SKIP_address = model/
-# A sequence lock, and memory that is polled while RDMA writes it, are races to ThreadSanitizer.
-SKIP_thread = model/|subnet/cache|rsocket/sockets
+COMPILER_address = clang
+COMPILER_thread = gcc
+# The model runs none of our code. The other two link unsanitized programs with the libraries.
+SKIP = model/waking|package/installed|extensions/releases
+SKIP_address = $(SKIP)
+# DAPL's own threads are ordered by nothing but sleeps.
+SKIP_thread = $(SKIP)|programs/dapl
 # `make fuzz-soak FUZZ_SECONDS=3600` gives each target an hour.
 FUZZ_SECONDS ?= 60
 FUZZ = $(call ctest-in,$(BUILD)/address) --tests-regex '$(TESTS)' --label-regex fuzz
 
 configure-address configure-thread: configure-%:
 	@scripts/install-packages build demo test sanitize
-	@$(VARIANT) -B $(BUILD)/$* -DCMAKE_C_COMPILER=clang -DANYVERBS_SANITIZE=$(SANITIZE_$*)
+	@$(VARIANT) -B $(BUILD)/$* -DCMAKE_C_COMPILER=$(COMPILER_$*) -DANYVERBS_SANITIZE=$(SANITIZE_$*)
 
-# Every test that is a program of our own, under AddressSanitizer and UBSan, or ThreadSanitizer.
+# The suite under AddressSanitizer and UBSan, or ThreadSanitizer.
 test-address test-thread: test-%: configure-%
 	@cmake --build $(BUILD)/$*
-	TSAN_OPTIONS=die_after_fork=0 $(call ctest-in,$(BUILD)/$*) --tests-regex '$(TESTS)' \
+	$(call ctest-in,$(BUILD)/$*) --tests-regex '$(TESTS)' \
 		--label-exclude . --exclude-regex '$(SKIP_$*)'
 
 build-fuzzers: configure-address

@@ -12,10 +12,6 @@ function(register_test name cores)
   get_filename_component(group ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   add_test(NAME ${group}/${name} COMMAND ${ARGN})
   set_tests_properties(${group}/${name} PROPERTIES PROCESSORS ${cores} TIMEOUT 300)
-  # Scripts run stock programs, which lack the runtime that sanitized libraries need.
-  if(ANYVERBS_SANITIZE AND ARGN MATCHES "\\.sh(;|$)")
-    set_tests_properties(${group}/${name} PROPERTIES DISABLED ON)
-  endif()
 endfunction()
 
 # add_test_program(NAME [LIBRARIES...]): NAME.c as the program FOLDER_NAME, on the sandbox's PATH.

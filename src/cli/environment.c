@@ -89,6 +89,11 @@ void environment_enter(void)
 		die("the dynamic loader cannot use \"%s\", which has a colon or semicolon in its "
 		    "name; move anyverbs to another folder",
 		    folder);
+#ifdef SANITIZER_RUNTIME
+	/* As a mere dependency it would come after libc, and see no allocation. */
+	preload(folder, "libanyverbs-sanitizer.so");
+	list_add("LD_PRELOAD", SANITIZER_RUNTIME, BACK);
+#endif
 	for (size_t i = 0; i < ARRAY_SIZE(libraries); i++)
 		preload(folder, libraries[i]);
 	/*

@@ -108,4 +108,5 @@ check help_lists_commands_and_options
 check devices_describes_every_kind_or_the_chosen_one
 check a_command_parted_from_its_libraries_says_so
 check a_program_can_be_built_under_run
-check a_program_with_addresssanitizer_finds_the_device
+# A program can have only one sanitizer's runtime.
+[ -n "${SANITIZED:-}" ] || check a_program_with_addresssanitizer_finds_the_device

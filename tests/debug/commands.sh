@@ -55,6 +55,8 @@ doctor_tries_the_device() {
 		anyverbs doctor --network eth0
 	expect doctor '^note +cores +1, '
 	expect doctor '^note +network +the MTU of eth0 is 1500'
+	# A sanitizer cannot start in so little memory.
+	[ -z "${SANITIZED:-}" ] || return 0
 	refused doctor bash -c 'ulimit -v 60000 && anyverbs doctor'
 	expect doctor 'see ulimit -v'
 	expect doctor '^FAILED +device '

@@ -113,7 +113,8 @@ else
 	echo 'skipped: a way that is not Ethernet needs /dev/net/tun'
 fi
 check a_silent_neighbour_is_refused
-check a_known_neighbour_and_a_cached_query_cost_no_system_call
+# A sanitizer makes system calls of its own.
+[ -n "${SANITIZED:-}" ] || check a_known_neighbour_and_a_cached_query_cost_no_system_call
 check a_datagram_size_that_the_interface_cannot_carry_is_refused
 check the_example_shows_the_next_hop
 check a_handle_follows 2:77:0:0:0:4 ip route replace 10.78.0.0/24 via 10.77.0.4

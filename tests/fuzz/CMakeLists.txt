@@ -8,7 +8,7 @@ add_custom_target(fuzzers)
 # with libFuzzer's coverage it is a fuzzer instead, and the test tries RUNS inputs.
 function(add_fuzz_target name runs)
   if(ANYVERBS_SANITIZE MATCHES fuzzer)
-    add_test_program(${name} fuzz_libfuzzer ${ARGN} fuzz -fsanitize=fuzzer)
+    add_test_program(${name} fuzz_libfuzzer ${ARGN} fuzz -fsanitize=fuzzer m)
     register_test(${name} 1 ${SANDBOX} ${CMAKE_CURRENT_SOURCE_DIR}/run fuzz_${name} ${runs})
     set_tests_properties(fuzz/${name} PROPERTIES TIMEOUT 0 LABELS fuzz)
     add_dependencies(fuzzers fuzz_${name})

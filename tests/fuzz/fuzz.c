@@ -40,9 +40,9 @@ void fuzz_isolate(void)
 	setenv("CMOCKA_TEST_ABORT", "1", true);
 }
 
-/* Takes the place of util/random.c's, through the linker. */
-ssize_t repeatable_getrandom(void *bytes, size_t length,
-			     unsigned flags) __asm__("__wrap_getrandom");
+/* Takes the place of util/random.c's, through the linker, which wants it exported. */
+__attribute__((visibility("default"))) ssize_t
+repeatable_getrandom(void *bytes, size_t length, unsigned flags) __asm__("__wrap_getrandom");
 
 ssize_t repeatable_getrandom(void *bytes, size_t length, UNUSED unsigned flags)
 {

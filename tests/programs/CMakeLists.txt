@@ -3,6 +3,8 @@ add_library(meter MODULE meter.c)
 
 pkg_check_modules(MPI REQUIRED IMPORTED_TARGET ompi-c)
 add_test_program(mpi PkgConfig::MPI)
+# Open MPI leaks.
+set_target_properties(programs_mpi PROPERTIES SANITIZER_DEFAULTS detect_leaks=0)
 
 add_test_program(loading PkgConfig::CMOCKA)
 register_test(loading 1 ${SANDBOX} unprivileged anyverbs run programs_loading)

@@ -36,8 +36,8 @@ static void serve(struct rdma_cm_id *id, struct memory *memory, struct ibv_mr *m
 					      .rnr_retry_count = 7 };
 
 	CHECK(rdma_accept(id, &parameters) == 0);
-	/* As with a card, nothing that a thread checker knows of orders this after the WRITE. */
-	while (((volatile char *)memory->written)[LENGTH - 1] != 'x')
+	/* As with a card, a thread checker sees no store that this pairs with. */
+	while (!*((_Atomic uint64_t *)(memory->written + LENGTH) - 1))
 		usleep(100);
 	check_bytes(memory->written);
 	CHECK(await_receive(id) == IBV_WC_SUCCESS);
@@ -72,7 +72,7 @@ int main(int count, char **arguments)
 	struct memory *memory = malloc(sizeof(*memory));
 
 	CHECK(memory);
-	memory->written[LENGTH - 1] = 0;
+	memset(memory->written + LENGTH - sizeof(uint64_t), 0, sizeof(uint64_t));
 	if (is_server) {
 		CHECK(rdma_listen(first, 1) == 0);
 		CHECK(puts("listening") >= 0 && fflush(stdout) == 0);

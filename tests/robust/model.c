@@ -320,14 +320,14 @@ static void play_round(struct end *end)
 		post_receives(end);
 	check_completions(end);
 	assert_int_equal(ibv_dereg_mr(mr), 0);
-	meet(end->other);
+	meet_over(side, end->other);
 	assert_true(memcmp(side->buffer, &end->models[end->index], sizeof(struct memory)) == 0);
 	expect_no_completion(side);
 	if (culprit == !end->index)
 		expect_event(side->context, IBV_EVENT_QP_ACCESS_ERR);
 	if (culprit < 2)
 		reconnect(end);
-	meet(end->other);
+	meet_over(side, end->other);
 }
 
 static void *play(void *argument)

@@ -211,6 +211,7 @@ static void take_part(struct process parent, UNUSED void *argument)
 	}
 	meet(parent);
 	is_readable(parent.socket, -1);
+	pass_through_device(side);
 	for (uint64_t peer = 0; peer < job.count; peer++)
 		assert_true(is_filled(side->buffer + peer * SHARE, SHARE, peer));
 	if (job.self)

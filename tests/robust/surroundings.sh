@@ -117,11 +117,11 @@ nothing_is_left_behind() {
 	await has_no_service
 	! grep anyverbs /proc/net/unix || fail "sockets are left"
 	[ -z "$(find /tmp /run /dev/shm -xdev -type f -newer /run/netns/switch ! -name '*.log' \
-		! -path "$BUILD/*" ! -path "$SOURCE/*")" ] || fail "files are left"
+		! -name 'sanitizer.*' ! -path "$BUILD/*" ! -path "$SOURCE/*")" ] || fail "files are left"
 }
 
 # A program can have only one checker, and a sanitized build has given it one.
-if [ -x "$BUILD/tests/bin/robust_exchange_address" ]; then
+if [ -z "${SANITIZED:-}" ]; then
 	check a_program_built_with address
 	check a_program_built_with thread
 	check a_program_under_valgrind

@@ -65,6 +65,7 @@ static _Noreturn void stay(char **lids)
 
 	if (!cq)
 		err(1, "cannot open the device");
+	ibv_free_device_list(devices);
 	for (char **lid = lids; *lid; lid++)
 		connect_to(pd, cq, (uint16_t)strtoul(*lid, NULL, 10));
 	report("ready", lids);

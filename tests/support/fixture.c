@@ -496,6 +496,20 @@ void meet(struct process other)
 	hear(other, &byte, 1);
 }
 
+void pass_through_device(UNUSED struct side *side)
+{
+#ifdef __SANITIZE_THREAD__
+	assert_int_equal(ibv_dealloc_pd(ibv_alloc_pd(side->context)), 0);
+#endif
+}
+
+void meet_over(struct side *side, struct process other)
+{
+	pass_through_device(side);
+	meet(other);
+	pass_through_device(side);
+}
+
 void connect_across(struct side *side, struct process other)
 {
 	struct contact contact = side_contact(side);

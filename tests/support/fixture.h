@@ -140,6 +140,13 @@ void tell(struct process other, const void *data, size_t length);
 void hear(struct process other, void *data, size_t length);
 /* Returns when the other process has called it too. */
 void meet(struct process other);
+/*
+ * Where only another process's word orders its requests and our own use of this side's memory,
+ * ThreadSanitizer sees no order. Under it, this takes and drops the device's lock.
+ */
+void pass_through_device(struct side *side);
+/* Meets, with that before and after. */
+void meet_over(struct side *side, struct process other);
 /* Both processes call it. On return both QPs are ready. */
 void connect_across(struct side *side, struct process other);
 

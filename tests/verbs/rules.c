@@ -10,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "util/clock.h"
 #include "verbs/rules.h"
 
 enum {
@@ -18,10 +19,28 @@ enum {
 	A_WHILE_MS = 100,
 };
 
-/* How often any thread of the process has left a core. */
-static uint64_t count_switches(pid_t pid)
+static uint64_t field(const char *status, const char *name)
 {
-	char text[256];
+	const char *line = strstr(status, name);
+
+	assert_non_null(line);
+	return line ? strtoull(line + strlen(name), NULL, 10) : 0;
+}
+
+/* ThreadSanitizer has a thread that ticks. It is neither the first nor named as the device's. */
+static bool belongs_to_sanitizer(UNUSED const char *status, UNUSED pid_t pid)
+{
+#ifdef __SANITIZE_THREAD__
+	return !strstr(status, "Name:\tanyverbs\n") && field(status, "\nPid:") != (uint64_t)pid;
+#else
+	return false;
+#endif
+}
+
+/* A number that stays the same only while every thread of the process sleeps. */
+static uint64_t activity_of(pid_t pid)
+{
+	char text[8192];
 	uint64_t sum = 0;
 	glob_t threads;
 
@@ -31,23 +50,17 @@ static uint64_t count_switches(pid_t pid)
 		FILE *file = fopen(threads.gl_pathv[i], "re");
 
 		assert_non_null(file);
-		while (fgets(text, sizeof(text), file))
-			if (strstr(text, "ctxt_switches"))
-				sum += strtoull(strchr(text, ':') + 1, NULL, 10);
+		text[fread(text, 1, sizeof(text) - 1, file)] = '\0';
 		fclose(file);
+		if (belongs_to_sanitizer(text, pid))
+			continue;
+		sum += field(text, "\nvoluntary_ctxt_switches:") +
+		       field(text, "\nnonvoluntary_ctxt_switches:");
+		if (strstr(text, "\nState:\tR"))
+			sum += clock_now();
 	}
 	globfree(&threads);
 	return sum;
-}
-
-static uint64_t activity_of(pid_t pid)
-{
-	struct timespec used;
-	clockid_t clock;
-
-	assert_int_equal(clock_getcpuclockid(pid, &clock), 0);
-	assert_int_equal(clock_gettime(clock, &used), 0);
-	return count_switches(pid) + used.tv_sec + used.tv_nsec;
 }
 
 /* Returns once no thread of the process has run for this long. */
@@ -78,7 +91,7 @@ static void never_poll(struct process parent, void *state)
 	struct side *side = SIDE(.size = LARGE);
 
 	connect_across(side, parent);
-	meet(parent);
+	meet_over(side, parent);
 	check_target(side);
 }
 
@@ -94,7 +107,7 @@ static void poll_and_then_block(struct process parent, void *state)
 	for (int i = 0; i < 1000; i++)
 		expect_no_completion(side);
 	meet(parent);
-	meet(parent);
+	meet_over(side, parent);
 	check_target(side);
 }
 
@@ -151,13 +164,10 @@ enum {
 	ROUNDS = 20 * ARRAY_SIZE(lengths)
 };
 
-static uint64_t await_word(const void *word, uint64_t old)
+static void await_word(const void *word)
 {
-	uint64_t value;
-
-	while ((value = atomic_load((const _Atomic uint64_t *)word)) == old)
+	while (!atomic_load((const _Atomic uint64_t *)word))
 		sched_yield();
-	return value;
 }
 
 /* Each round is two messages, of which only the second's last word is watched. */
@@ -171,12 +181,12 @@ static void watch_last_word(struct process parent, void *state)
 	for (unsigned round = 0; round < ROUNDS; round++) {
 		size_t length = 2 * lengths[round % ARRAY_SIZE(lengths)];
 
-		await_word(side->buffer + length - 8, 0);
+		await_word(side->buffer + length - 8);
 		assert_true(is_filled(side->buffer, length, round));
 		memset(side->buffer, 0, length);
 		meet(parent);
 		assert_true(is_zero(side->buffer, length));
-		meet(parent);
+		meet_over(side, parent);
 	}
 }
 
@@ -257,6 +267,13 @@ enum {
 	REVOKED_BYTES = 32768,
 };
 
+/* Watches the first word, so as to return while a WRITE is landing: a race, on purpose. */
+__attribute__((no_sanitize("thread"), noinline)) static void await_third_write(struct side *side)
+{
+	while (*(volatile uint64_t *)side->buffer < 3)
+		sched_yield();
+}
+
 /* Withdraws the memory in the midst of the writes: by the region, the QP or its state in turn. */
 static void revoke_access(struct process parent, void *state)
 {
@@ -265,8 +282,7 @@ static void revoke_access(struct process parent, void *state)
 		struct side *side = SIDE();
 
 		connect_across(side, parent);
-		for (uint64_t seen = 0; seen < 3;)
-			seen = await_word(side->buffer, seen);
+		await_third_write(side);
 		if (round % 3 == 0)
 			assert_int_equal(ibv_dereg_mr(side->mr), 0);
 		else if (round % 3 == 1)
