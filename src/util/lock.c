@@ -13,8 +13,12 @@ enum {
 	LAST_SPINS = 4,
 };
 
-/* Bounds the wait when a holder was stopped between its look for sleepers and its release. */
-#define LONGEST_SLEEP (1 * MILLISECOND)
+/*
+ * A holder that was stopped between its look for sleepers and its release wakes nobody, so sleeps
+ * are timed. They grow, since on a crowded machine a holder may be off the CPU for long.
+ */
+#define FIRST_SLEEP (1 * MILLISECOND)
+#define LONGEST_SLEEP (32 * MILLISECOND)
 
 static bool spin(struct lock *lock, int spins)
 {
@@ -25,7 +29,7 @@ static bool spin(struct lock *lock, int spins)
 
 NOINLINE bool lock_wait(struct lock *lock, uint64_t deadline)
 {
-	struct timespec limit = clock_to_timespec(LONGEST_SLEEP);
+	uint64_t sleep = FIRST_SLEEP;
 	int saved = errno;
 	bool has_it;
 
@@ -36,7 +40,11 @@ NOINLINE bool lock_wait(struct lock *lock, uint64_t deadline)
 		has_it = spin(lock, LAST_SPINS);
 		if (has_it)
 			break;
+
+		struct timespec limit = clock_to_timespec(sleep);
+
 		syscall(SYS_futex, &lock->has_sleepers, FUTEX_WAIT_PRIVATE, 1, &limit, NULL, 0);
+		sleep = min_u64(2 * sleep, LONGEST_SLEEP);
 	}
 	atomic_fetch_sub_explicit(&lock->waiters, 1, memory_order_relaxed);
 	errno = saved;
