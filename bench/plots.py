@@ -40,7 +40,9 @@ def measure(series: Series, sizes: list[int]) -> tuple[str, list[list[float]]]:
         probe = next(probe for probe in points if probe not in figures[cores])
         run = sample(probe)
         figures[run.cores][probe] = run.value
-    return cores, [[size, *map(figures[cores].__getitem__, row)] for size, row in zip(sizes, probes)]
+    return cores, [
+        [size, *map(figures[cores].__getitem__, row)] for size, row in zip(sizes, probes)
+    ]
 
 
 def plot(path: Path, label: str, series: Series, sizes: list[int]) -> None:

@@ -101,7 +101,9 @@ def soft_roce() -> Iterator[Row]:
         theirs = perftest(test, size, Guest(), runner=(), count=count)
         yield Row(f"`{test}`, {size_name(size)}", ours, "Soft-RoCE", theirs, target)
     direct = perftest("ib_write_lat", 8, Guest(), count=2000)
-    yield Row("`ib_write_lat`, 8 B", direct, "`/proc/PID/mem` floor", in_guest("bench_floors proc-mem"))
+    yield Row(
+        "`ib_write_lat`, 8 B", direct, "`/proc/PID/mem` floor", in_guest("bench_floors proc-mem")
+    )
 
 
 def growth() -> Iterator[Row]:

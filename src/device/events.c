@@ -107,7 +107,8 @@ bool event_queue_take_early(struct event_queue *queue, struct event *event)
 	return true;
 }
 
-static NOINLINE void raise_in(struct context *context, struct object *source, struct ibv_async_event async)
+static NOINLINE void raise_in(struct context *context, struct object *source,
+			      struct ibv_async_event async)
 {
 	struct event *event = malloc(sizeof(*event));
 

@@ -63,7 +63,7 @@ void report_shared_send(struct endpoint *owner, const struct request *request,
 }
 
 FLAT_APART void report_send(struct endpoint *endpoint, const struct request *request,
-		 enum ibv_wc_status status)
+			    enum ibv_wc_status status)
 {
 	if (endpoint_is_flow(endpoint))
 		report_shared_send(endpoint->owner, request, status);

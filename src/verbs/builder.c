@@ -80,7 +80,7 @@ static FLAT void wr_rdma_write(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t add
 }
 
 static FLAT void wr_rdma_write_imm(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address,
-			      __be32 immediate)
+				   __be32 immediate)
 {
 	begin_transfer(qp, IBV_WR_RDMA_WRITE_WITH_IMM, rkey, address, immediate);
 }

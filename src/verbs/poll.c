@@ -42,7 +42,8 @@ static inline uint32_t take(struct cq *cq, uint32_t wanted, uint32_t room, struc
 }
 
 /* What the extended interface took and did not hand out comes first. */
-static NOINLINE uint32_t take_after_batch(struct cq *cq, uint32_t wanted, struct ibv_wc *wc, bool *yields)
+static NOINLINE uint32_t take_after_batch(struct cq *cq, uint32_t wanted, struct ibv_wc *wc,
+					  bool *yields)
 {
 	struct cq_batch *batch = cq->batch;
 	uint32_t count = 0;
