@@ -5,21 +5,18 @@
 #include "engine/engine.h"
 #include "util/local.h"
 
-enum {
-	MOST_DESCRIPTORS = 128
-};
-
 static struct ibv_context *context;
 static struct control_user *user;
-static unsigned descriptors, accepted;
+static unsigned accepted;
 
-static unsigned count_descriptors(void)
+struct given {
+	int descriptor;
+	uint64_t identity;
+};
+
+static bool is_open(struct given given)
 {
-	unsigned count = 0;
-
-	for (int descriptor = 0; descriptor < MOST_DESCRIPTORS; descriptor++)
-		count += fcntl(descriptor, F_GETFD) >= 0;
-	return count;
+	return given.identity && descriptor_identity(given.descriptor) == given.identity;
 }
 
 static int make_enclosure(enum enclosure enclosure)
@@ -32,6 +29,7 @@ static int make_enclosure(enum enclosure enclosure)
 static void run_step(struct step step)
 {
 	static struct control_message message;
+	static struct given kept;
 	struct engine *engine = context_engine(to_context(context));
 
 	message.header =
@@ -39,14 +37,18 @@ static void run_step(struct step step)
 					 .length = min_u64(step.length, CONTROL_MAX_BODY) };
 	step_take(&step, message.body, message.header.length);
 	engine_lock(engine);
+	message.descriptor = make_enclosure(step.subject % ENCLOSURE_COUNT);
 
-	int given = message.descriptor = make_enclosure(step.subject % ENCLOSURE_COUNT);
+	struct given given = { message.descriptor, descriptor_identity(message.descriptor) };
 
 	user->notice(user, &message);
-	accepted += given >= 0 && message.descriptor < 0 && fcntl(given, F_GETFD) >= 0;
 	close_descriptor(&message.descriptor);
 	engine_catch_up(engine);
-	require(count_descriptors() <= descriptors);
+	if (is_open(given)) {
+		require(!is_open(kept));
+		kept = given;
+		accepted++;
+	}
 	engine_unlock(engine);
 }
 
@@ -60,7 +62,6 @@ static void open_device(enum control_family family)
 	require(context && !fcntl(context->async_fd, F_SETFL, O_NONBLOCK));
 	for (user = context_engine(to_context(context))->service.users; user->family != family;)
 		require((user = user->next));
-	descriptors = count_descriptors();
 }
 
 unsigned engine_notices_run(enum control_family family, const uint8_t *bytes, size_t length)
