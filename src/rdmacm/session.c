@@ -118,9 +118,10 @@ static int reach_service(void)
 		control_open(&session.control, &(struct control_options){ .epoll = session.epoll,
 									  .status_memory = -1 });
 
+	if (error)
+		return error;
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr) */
-	return error ? error
-		     : thread_start(NULL, hear_service, (void *)(uintptr_t)session.generation);
+	return thread_start(NULL, hear_service, (void *)(uintptr_t)session.generation);
 }
 
 static int open_session(void)

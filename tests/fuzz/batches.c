@@ -162,7 +162,7 @@ static void seed_batch(uint8_t action, uint8_t spoiled, uint32_t packets)
 
 void fuzz_seeds(void)
 {
-	for (uint8_t action = 0; action <= (THEN_DRAIN | WITH_PAUSES); action++) {
+	for (int action = 0; action <= (THEN_DRAIN | WITH_PAUSES); action++) {
 		for (uint32_t packets = 0; packets <= MOST_UNREAD; packets++)
 			seed_batch(action, 0, packets);
 		seed_batch(action, 1 << 2, 8);

@@ -165,7 +165,7 @@ struct pair connect_pair(struct end *listener)
 	return pair;
 }
 
-void expect_cm_event(struct end *end, enum rdma_cm_event_type type, int status)
+enum rdma_cm_event_type take_cm_event(struct end *end)
 {
 	/* The kernel, on which these tests can run too, takes two minutes to give up. */
 	int patience = getenv("TEST_ADDRESS") ? 10 * PATIENCE_MS : PATIENCE_MS;
@@ -178,7 +178,12 @@ void expect_cm_event(struct end *end, enum rdma_cm_event_type type, int status)
 		memcpy(end->data, event->param.conn.private_data,
 		       event->param.conn.private_data_len);
 	assert_int_equal(rdma_ack_cm_event(event), 0);
-	assert_string_equal(rdma_event_str(end->event.event), rdma_event_str(type));
+	return end->event.event;
+}
+
+void expect_cm_event(struct end *end, enum rdma_cm_event_type type, int status)
+{
+	assert_string_equal(rdma_event_str(take_cm_event(end)), rdma_event_str(type));
 	assert_int_equal(end->event.status, status);
 }
 

@@ -58,7 +58,9 @@ struct pair {
 
 struct pair connect_pair(struct end *listener);
 
-/* The end's next event is this one. It is kept in the end, and acknowledged. */
+/* Waits for the end's next event, which is kept in the end, and acknowledged. */
+enum rdma_cm_event_type take_cm_event(struct end *end);
+/* The same, and it must be this one. */
 void expect_cm_event(struct end *end, enum rdma_cm_event_type type, int status);
 void expect_failure(int result, int error);
 /* A message goes from one to the other, and the receive is posted again. */

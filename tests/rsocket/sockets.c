@@ -290,6 +290,8 @@ static void close_everything(struct process parent, UNUSED void *argument)
 {
 	struct pair pair = connect_pair(4096, 16);
 
+	/* The service answers this after it has passed on the end of the handshake. */
+	bound_socket(SOCK_STREAM, &(struct sockaddr_in){ 0 });
 	take_over_descriptors(&parent);
 	assert_int_equal(await_events(pair.client, POLLIN), POLLIN);
 	expect_failure(rclose(pair.server), EBADF);
@@ -318,6 +320,15 @@ static void poll_near_the_limit(UNUSED struct process parent, UNUSED void *argum
 TEST(rpoll_takes_as_many_rsockets_as_the_process_may_have)
 {
 	child_finish(child_start(poll_near_the_limit, NULL));
+}
+
+/* Cancelling leaves a stack poisoned, and AddressSanitizer trips over that as it ends the thread.
+ */
+EXPORT const char *sanitizer_options(void) __asm__("__asan_default_options");
+
+const char *sanitizer_options(void)
+{
+	return "use_sigaltstack=0";
 }
 
 static void *receive_while_cancelled(void *socket)
