@@ -112,7 +112,9 @@ static void after_fork_in_child(void)
 	if (running && fork_took_engine_lock)
 		lock_release(&running->lock);
 	running = NULL;
-	/* Its owner had another thread ID. */
+	/* Its owner had another thread ID. So this fails, but it tells ThreadSanitizer. */
+	if (fork_took_life_lock)
+		pthread_mutex_unlock(&life_lock);
 	life_lock = (pthread_mutex_t)PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 }
 
