@@ -140,7 +140,7 @@ int engine_wait_for_event(struct engine *engine, struct event_queue *queue, bool
 /* The rest need the lock. */
 
 /* Polls once, and unlocks, so that the thread need not take the core from a long run of posts. */
-void engine_poll_for_poster(struct engine *engine);
+void engine_poll_for_poster(struct engine *engine, const struct qp *qp);
 /* The caller may be about to block: the thread takes over at once. */
 void engine_hand_over(struct engine *engine);
 /* The caller has armed a CQ, and may be about to wait for an event on `queue`. */
@@ -199,13 +199,13 @@ enum {
 };
 
 /* Ends a call that has posted `count` requests: it unlocks. */
-static inline void engine_end_post(struct engine *engine, uint32_t count)
+static inline void engine_end_post(struct engine *engine, const struct qp *qp, uint32_t count)
 {
 	engine->posts += count;
 	if (likely(engine->posts < POSTS_PER_POLL))
 		engine_unlock(engine);
 	else
-		engine_poll_for_poster(engine);
+		engine_poll_for_poster(engine, qp);
 }
 
 /* objects.c */

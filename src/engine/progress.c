@@ -187,11 +187,32 @@ static NOINLINE bool look_around(struct engine *engine)
 	return idle >= (is_crowded ? CROWDED_YIELD_AFTER : YIELD_AFTER);
 }
 
-NOINLINE void engine_poll_for_poster(struct engine *engine)
+static bool is_armed(const struct cq *cq)
+{
+	return cq && cq->arming != CQ_UNARMED;
+}
+
+NOINLINE void engine_poll_for_poster(struct engine *engine, const struct qp *qp)
 {
 	engine->posts = 0;
+	/* The program may be about to block, and the thread must not be told to stand by. */
+	if (is_armed(qp->send_cq) || is_armed(qp->receive_cq)) {
+		engine_unlock(engine);
+		return;
+	}
 	engine_progress(engine);
 	look_around(engine);
+}
+
+/* Another thread has the lock or wants it, and may need this core. */
+static NOINLINE enum poll_start stand_aside(struct engine *engine)
+{
+	if (!count_poll(engine, 1))
+		return POLL_SKIP;
+	/* A waiter that has missed its wake-up would keep every poller out while it slept. */
+	if (lock_try(&engine->lock))
+		lock_release(&engine->lock);
+	return POLL_YIELD;
 }
 
 enum poll_start engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t wanted)
@@ -201,8 +222,7 @@ enum poll_start engine_begin_poll(struct engine *engine, struct cq *cq, uint32_t
 	if (cq_count(cq)) {
 		engine_lock(engine);
 	} else if (lock_has_waiters(&engine->lock) || !lock_try(&engine->lock)) {
-		/* Whoever has the lock is making progress, or needs this core in order to. */
-		return count_poll(engine, 1) ? POLL_YIELD : POLL_SKIP;
+		return stand_aside(engine);
 	}
 	engine->posts = 0;
 	transport_release(transport);
@@ -250,6 +270,7 @@ void engine_expect_wait(struct engine *engine, const struct event_queue *queue)
 static void poll_for_event(struct engine *engine, struct event_queue *queue)
 {
 	uint64_t now = clock_now(), end = now + engine->event_spin;
+	uint64_t first_look = now + SHORTEST_SPIN / 2;
 
 	transport_release(&engine->transport);
 	rings_wake(&engine->rings);
@@ -257,9 +278,16 @@ static void poll_for_event(struct engine *engine, struct event_queue *queue)
 		engine_progress(engine);
 		if (!list_is_empty(&queue->events))
 			break;
+		if (now > first_look) {
+			rings_nudge(&engine->rings);
+			first_look = NEVER;
+		}
 		if (lock_has_waiters(&engine->lock) || !list_is_empty(&engine->device.unannounced))
 			engine_let_others_in(engine);
 	}
+	/* Once the caller blocks, nobody wakes a peer that has stopped polling since that look. */
+	if (now >= end)
+		rings_nudge(&engine->rings);
 	engine->event_spin = now < end ? LONGEST_SPIN : shorter_spin(engine->event_spin);
 	queue->polled_in = now < end ? engine->spell + 1 : 0;
 	if (engine_thread_state(engine) == THREAD_ASLEEP)

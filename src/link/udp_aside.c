@@ -58,15 +58,16 @@ bool udp_aside_keep(struct udp_link *link, const struct packet *packet, const st
 	return true;
 }
 
-uint32_t udp_aside_deliver(struct udp_link *link, bool *is_paused)
+bool udp_aside_deliver(struct udp_link *link, bool *is_paused)
 {
-	uint32_t count = 0;
+	bool found = false;
 
-	for (; !*is_paused && !list_is_empty(&link->aside) &&
-	       !should_wait(link, &oldest(link)->burst);
-	     count++)
+	while (!*is_paused && !list_is_empty(&link->aside) &&
+	       !should_wait(link, &oldest(link)->burst)) {
 		*is_paused = !deliver_oldest(link);
-	return count;
+		found = true;
+	}
+	return found;
 }
 
 void udp_aside_clear(struct udp_link *link)

@@ -85,6 +85,6 @@ static inline bool udp_deliver(struct udp_link *link, const struct burst *burst,
 /* udp_aside.c */
 /* Keeps a copy of a UC or UD packet if it has to wait. Returns whether it did. */
 bool udp_aside_keep(struct udp_link *link, const struct packet *packet, const struct route *origin);
-/* Delivers the packets that have waited enough. Returns how many, and whether the sink paused. */
-uint32_t udp_aside_deliver(struct udp_link *link, bool *is_paused);
+/* Delivers the packets that have waited enough. Returns whether any had; the sink may pause it. */
+bool udp_aside_deliver(struct udp_link *link, bool *is_paused);
 void udp_aside_clear(struct udp_link *link);

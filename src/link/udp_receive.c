@@ -170,24 +170,29 @@ static bool inbox_has_more(const struct udp_inbox *inbox)
 	return inbox->at < inbox->end || inbox->next < inbox->count;
 }
 
-bool udp_link_drain(struct udp_link *link)
+static bool drain_inbox(struct udp_link *link)
 {
 	struct udp_inbox *inbox = link->inbox;
-	bool is_paused = false;
+	bool goes_on;
 
-	if (unlikely(!list_is_empty(&link->aside)) && udp_aside_deliver(link, &is_paused)) {
-		link->has_backlog = is_paused || inbox_has_more(inbox);
-		return true;
-	}
-	link->has_backlog = inbox_has_more(inbox) || refill(link);
-	if (!link->has_backlog)
+	if (!inbox_has_more(inbox) && !refill(link))
 		return false;
 	if (inbox->at == inbox->end)
 		begin_slot(inbox);
 	do
-		is_paused = !deliver_next(link);
-	while (!is_paused && inbox->at < inbox->end);
+		goes_on = deliver_next(link);
+	while (goes_on && inbox->at < inbox->end);
 	link->is_mid_batch = inbox->at < inbox->end;
-	link->has_backlog = inbox_has_more(inbox);
 	return true;
+}
+
+bool udp_link_drain(struct udp_link *link)
+{
+	bool is_paused = false;
+	bool found = unlikely(!list_is_empty(&link->aside)) && udp_aside_deliver(link, &is_paused);
+
+	/* Reliable packets must not wait for the whole side queue either. */
+	found |= drain_inbox(link);
+	link->has_backlog = is_paused || inbox_has_more(link->inbox);
+	return found;
 }

@@ -490,7 +490,8 @@ FLAT enum step requester_take_turn(struct endpoint *endpoint)
 	while (outcome == STEP_MORE && ++bursts < BURSTS_PER_TURN && endpoint->path == path &&
 	       request_at(&endpoint->qp, endpoint->requester.next)->length <=
 		       BURST_MAX_BYTES / BURSTS_PER_TURN);
-	return outcome;
+	/* One that is blocked keeps its place, which must not go to one that has had its turn. */
+	return outcome == STEP_BLOCKED && bursts ? STEP_MORE : outcome;
 }
 
 void requester_send(struct endpoint *endpoint)

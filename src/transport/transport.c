@@ -89,14 +89,22 @@ static bool serve_requests(struct path *path, struct list *turns)
 /* Returns whether the budget ran out. A blocked path is left alone until there is room. */
 static bool serve_path(struct path *path)
 {
-	bool responses = true, datagrams = true, requests = true;
+	struct list *turns[] = { &path->waiting, &path->datagrams };
+	bool responses = true, requests[] = { true, true };
 
-	for (int turn = 0; turn < TURNS_PER_FLUSH && (responses || datagrams || requests); turn++) {
+	for (int turn = 0; turn < TURNS_PER_FLUSH && (responses || requests[0] || requests[1]);
+	     turn++) {
 		responses = responses && serve_responses(path);
-		datagrams = datagrams && serve_requests(path, &path->datagrams);
-		requests = requests && serve_requests(path, &path->waiting);
+		for (int i = 0, kind = path->datagrams_first; i < 2; i++, kind = !kind) {
+			uint32_t ticket = path->ticket;
+
+			requests[kind] = requests[kind] && serve_requests(path, turns[kind]);
+			/* Or the same kind would take every scrap of room. */
+			if (path->ticket != ticket)
+				path->datagrams_first = !kind;
+		}
 	}
-	return responses || datagrams || requests;
+	return responses || requests[0] || requests[1];
 }
 
 NOINLINE void transport_serve(struct transport *transport)

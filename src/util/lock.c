@@ -43,8 +43,10 @@ NOINLINE bool lock_wait(struct lock *lock, uint64_t deadline)
 
 		struct timespec limit = clock_to_timespec(sleep);
 
-		syscall(SYS_futex, &lock->has_sleepers, FUTEX_WAIT_PRIVATE, 1, &limit, NULL, 0);
-		sleep = min_u64(2 * sleep, LONGEST_SLEEP);
+		if (syscall(SYS_futex, &lock->has_sleepers, FUTEX_WAIT_PRIVATE, 1, &limit, NULL,
+			    0) &&
+		    errno == ETIMEDOUT)
+			sleep = min_u64(2 * sleep, LONGEST_SLEEP);
 	}
 	atomic_fetch_sub_explicit(&lock->waiters, 1, memory_order_relaxed);
 	errno = saved;

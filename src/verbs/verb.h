@@ -104,5 +104,5 @@ static inline void verb_end_posting(struct endpoint *endpoint, uint32_t count)
 		pthread_spin_unlock(&qp->sends.lock);
 	if (likely(count))
 		engine_send(engine, endpoint);
-	engine_end_post(engine, count);
+	engine_end_post(engine, qp, count);
 }

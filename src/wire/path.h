@@ -43,6 +43,7 @@ struct path {
 	uint32_t window, window_growth, in_flight;
 	uint8_t wariness;      /* windows to go until the latest loss is forgotten */
 	bool gave_up;          /* a datagram waited for room in vain, and none has come since */
+	bool datagrams_first;  /* when there is next room: they and `waiting` alternate */
 	struct list users;     /* the endpoints whose path this is */
 	struct list waiting;   /* those of them with requests to send, in turn order */
 	struct list datagrams; /* the same for UD, whose wait for room must end */

@@ -378,6 +378,25 @@ TEST(the_largest_messages_follow_each_other_at_the_smallest_mtu)
 	simulation_end(simulation);
 }
 
+TEST(a_backlog_of_short_messages_does_not_starve_another_qp)
+{
+	struct simulation *simulation = simulation_start(1, (struct weather){ .room = 2 });
+	struct work write = node_work(simulation->nodes, IBV_WR_RDMA_WRITE, 0, 0);
+	struct ibv_qp_attr attr = simulation_defaults(0, IBV_MTU_1024);
+	struct endpoint *busy[2], *modest[2];
+	int ahead = 0;
+
+	simulation_connect(simulation, IBV_QPT_RC, attr, busy);
+	simulation_connect(simulation, IBV_QPT_RC, attr, modest);
+	while (simulation_post(busy[0], &write))
+		continue;
+	simulation_post(modest[0], &write);
+	while (simulation_await(simulation, simulation->nodes).qp_num != modest[0]->qp.number)
+		ahead++;
+	assert_in_range(ahead, 0, 8);
+	simulation_end(simulation);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -386,6 +405,7 @@ int main(void)
 		cmocka_unit_test(every_byte_arrives_once_despite_duplicates),
 		cmocka_unit_test(every_byte_arrives_in_order_despite_reordering),
 		cmocka_unit_test(every_byte_arrives_once_and_in_order_through_a_storm),
+		cmocka_unit_test(a_backlog_of_short_messages_does_not_starve_another_qp),
 		cmocka_unit_test(uc_loses_whole_messages_and_damages_none),
 		cmocka_unit_test(the_largest_messages_follow_each_other_at_the_smallest_mtu),
 	};
