@@ -5,13 +5,17 @@ add_library(fixture STATIC support/fixture.c)
 target_link_libraries(fixture PUBLIC PkgConfig::CMOCKA ibverbs)
 
 set(SANDBOX ${CMAKE_CURRENT_SOURCE_DIR}/support/sandbox ${PROJECT_BINARY_DIR})
+set(TEST_SECONDS 300)
+if(ANYVERBS_SANITIZE)
+  set(TEST_SECONDS 1500)
+endif()
 
 # Registers COMMAND as the test FOLDER/NAME. One that runs in the sandbox usually has a pair of
 # busy-polling processes, so it takes two cores.
 function(register_test name cores)
   get_filename_component(group ${CMAKE_CURRENT_SOURCE_DIR} NAME)
   add_test(NAME ${group}/${name} COMMAND ${ARGN})
-  set_tests_properties(${group}/${name} PROPERTIES PROCESSORS ${cores} TIMEOUT 300)
+  set_tests_properties(${group}/${name} PROPERTIES PROCESSORS ${cores} TIMEOUT ${TEST_SECONDS})
 endfunction()
 
 # add_test_program(NAME [LIBRARIES...]): NAME.c as the program FOLDER_NAME, on the sandbox's PATH.

@@ -92,11 +92,14 @@ perftest_joins_a_group_through_the_sa() {
 	expect_no client 'failed'
 }
 
-for provider in scm ucm; do
-	check dapl_carries 1 $provider --subnet torus:6 --path-sl
-	check dapl_carries 7 $provider --subnet /tmp/islands.txt --path-sl
-done
-check dapl_carries 7 ucm --subnet torus:6
+# DAPL's own threads are ordered by nothing but sleeps.
+if [ "${SANITIZED:-}" != thread ]; then
+	for provider in scm ucm; do
+		check dapl_carries 1 $provider --subnet torus:6 --path-sl
+		check dapl_carries 7 $provider --subnet /tmp/islands.txt --path-sl
+	done
+	check dapl_carries 7 ucm --subnet torus:6
+fi
 check the_connection_manager_uses_the_path torus:6 6
 check the_connection_manager_uses_the_path "$ring" 11
 check the_connection_manager_fails_without_a_path

@@ -182,6 +182,8 @@ static void watch_last_word(struct process parent, void *state)
 		size_t length = 2 * lengths[round % ARRAY_SIZE(lengths)];
 
 		await_word(side->buffer + length - 8);
+		/* A direct WRITE is made by the kernel, unseen. */
+		pass_through_device(side);
 		assert_true(is_filled(side->buffer, length, round));
 		memset(side->buffer, 0, length);
 		meet(parent);
