@@ -322,15 +322,6 @@ TEST(rpoll_takes_as_many_rsockets_as_the_process_may_have)
 	child_finish(child_start(poll_near_the_limit, NULL));
 }
 
-/* Cancelling leaves a stack poisoned, and AddressSanitizer trips over that as it ends the thread.
- */
-EXPORT const char *sanitizer_options(void) __asm__("__asan_default_options");
-
-const char *sanitizer_options(void)
-{
-	return "use_sigaltstack=0";
-}
-
 static void *receive_while_cancelled(void *socket)
 {
 	pthread_cancel(pthread_self());
