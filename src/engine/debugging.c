@@ -4,6 +4,7 @@
 
 #include "control/status.h"
 #include "engine/engine.h"
+#include "transport/flow.h"
 #include "util/capture_file.h"
 #include "util/faults.h"
 #include "util/local.h"
@@ -67,6 +68,9 @@ static void tap_endpoint(struct engine *engine, struct endpoint *endpoint)
 {
 	if (endpoint->path != &engine->transport.nowhere)
 		tap_path(engine->debugging.tap, endpoint->path);
+	if (endpoint->flows)
+		table_for_each(node, &endpoint->flows->table)
+			tap_endpoint(engine, &container_of(node, struct flow, node)->endpoint);
 }
 
 static int install_tap(struct engine *engine)

@@ -258,7 +258,7 @@ static struct fan *find_fan(struct engine *engine, const union ibv_gid *group)
 		table_for_each(node, fans) {
 			struct fan *old = container_of(node, struct fan, node);
 
-			if (list_is_empty(&old->path.users))
+			if (list_is_empty(&old->path.users) && !list_is_linked(&old->path.busy))
 				free_fan(old);
 		}
 	}
@@ -320,6 +320,9 @@ static int refresh(struct fan *fan)
 
 	uint64_t changes = atomic_load(&multicast->bulletin->changes);
 
+	/* A datagram that was part of the way through may since have been dropped. */
+	if (list_is_empty(&fan->path.datagrams))
+		fan->next = 0;
 	if (fan->listed_at == changes || fan->next)
 		return 0;
 	/* Before the call: if the service dies in it, restating undoes this. */

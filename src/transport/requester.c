@@ -428,8 +428,18 @@ static FLAT_APART enum step step_in_full(struct endpoint *endpoint, struct reque
 			return fail_in_turn(endpoint, IBV_WC_LOC_LEN_ERR);
 		if (unlikely(!keys_are_valid(endpoint, request, traits)))
 			return fail_in_turn(endpoint, IBV_WC_LOC_PROT_ERR);
+
+		const struct path *previous = endpoint->path;
+
 		choose_path(endpoint, request);
+		/* Finding a group's members takes in the service's notices, which may fail the QP.
+		 */
+		if (unlikely(qp->state != IBV_QPS_RTS))
+			return STEP_IDLE;
 		start(requester, request, packets);
+		if (unlikely(endpoint->path != previous) &&
+		    !list_is_empty(requester_turns(endpoint)))
+			return STEP_MORE;
 	} else if (unlikely(traits & OPCODE_LOCAL)) {
 		requester->next++; /* it ran before the requester went back */
 		return what_follows(endpoint);
@@ -479,6 +489,14 @@ static ALWAYS_INLINE enum step step(struct endpoint *endpoint)
 	return send_piece(endpoint, request, 0, request->length, 1, true);
 }
 
+/* A datagram that is blocked may have reached part of a group, so it must keep its place. */
+static inline bool turn_goes_on(const struct endpoint *endpoint, const struct path *path)
+{
+	return endpoint->path == path && endpoint->service != SERVICE_UD &&
+	       request_at(&endpoint->qp, endpoint->requester.next)->length <=
+		       BURST_MAX_BYTES / BURSTS_PER_TURN;
+}
+
 FLAT enum step requester_take_turn(struct endpoint *endpoint)
 {
 	const struct path *path = endpoint->path;
@@ -487,9 +505,7 @@ FLAT enum step requester_take_turn(struct endpoint *endpoint)
 
 	do
 		outcome = step(endpoint);
-	while (outcome == STEP_MORE && ++bursts < BURSTS_PER_TURN && endpoint->path == path &&
-	       request_at(&endpoint->qp, endpoint->requester.next)->length <=
-		       BURST_MAX_BYTES / BURSTS_PER_TURN);
+	while (outcome == STEP_MORE && ++bursts < BURSTS_PER_TURN && turn_goes_on(endpoint, path));
 	/* One that is blocked keeps its place, which must not go to one that has had its turn. */
 	return outcome == STEP_BLOCKED && bursts ? STEP_MORE : outcome;
 }

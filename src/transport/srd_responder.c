@@ -141,6 +141,8 @@ static inline void take_request(struct endpoint *owner, const struct burst *burs
 
 	struct endpoint *endpoint = &flow->endpoint;
 
+	/* A sender that is waiting for a receive makes no progress, but is not idle. */
+	flow->swept_at = UINT64_MAX;
 	if (unlikely(endpoint_is_cut_off(endpoint)))
 		endpoint_reconnect(endpoint);
 	if (unlikely(burst->operation == BURST_SKIP))

@@ -165,6 +165,15 @@ a_running_program_takes_rules_and_outlives_a_short_outage() {
 }
 check a_running_program_takes_rules_and_outlives_a_short_outage
 
+a_rule_reaches_the_peers_that_an_srd_qp_already_has() {
+	start_pair --device efa ib_read_bw -c SRD -x 0 -F -N -s 8 -n 100000000
+	await sent_by_client 0
+	run fault anyverbs fault "${pids[client]}" drop=0.1
+	await has_fired client
+	stop_pair
+}
+check a_rule_reaches_the_peers_that_an_srd_qp_already_has
+
 a_mistyped_rule_is_refused() {
 	refused wrong anyverbs run --fault "$1" true
 	expect wrong "$2"

@@ -137,6 +137,29 @@ enum {
 	MORE_THAN_A_RING = 4000
 };
 
+TEST(a_second_sender_does_not_repeat_a_datagram_that_waits_for_one_member)
+{
+	struct side *member = open_member(), *first = open_member(), *second = open_member();
+	struct process child = child_start(attach_and_wait, NULL);
+	bool is_waiting = false;
+
+	meet(child);
+	child_stop(child);
+	/* The latest member gets its copy first. */
+	assert_int_equal(ibv_attach_mcast(member->qp, &group, GROUP_LID), 0);
+	for (int i = 0; i < MORE_THAN_A_RING && !is_waiting; i++) {
+		post_receive(member, 0, GRH + BYTES);
+		post(first, IBV_WR_SEND, 0, BYTES);
+		expect_completion(member, IBV_WC_SUCCESS);
+		is_waiting = !ibv_poll_cq(first->cq, 1, &(struct ibv_wc){ 0 });
+	}
+	for (uint32_t length = 1; length <= 2; length++) {
+		post_receive(member, 0, GRH + BYTES);
+		assert_int_equal(perform(second, IBV_WR_SEND, 0, length).status, IBV_WC_SUCCESS);
+		assert_int_equal(expect_completion(member, IBV_WC_SUCCESS).byte_len, GRH + length);
+	}
+}
+
 /* As mckey does, which asks for no completions. */
 TEST(datagrams_leave_although_their_qp_is_destroyed_at_once)
 {
@@ -198,6 +221,7 @@ int main(void)
 		CM_TEST(a_send_reaches_whoever_has_attached_by_then),
 		CM_TEST(a_qp_is_a_member_once_and_cannot_be_destroyed_meanwhile),
 		CM_TEST(a_stopped_member_costs_the_others_no_datagram),
+		CM_TEST(a_second_sender_does_not_repeat_a_datagram_that_waits_for_one_member),
 		CM_TEST(datagrams_leave_although_their_qp_is_destroyed_at_once),
 		CM_TEST(joining_by_address_attaches_all_but_a_send_only_member),
 	};
