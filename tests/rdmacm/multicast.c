@@ -153,8 +153,9 @@ TEST(a_second_sender_does_not_repeat_a_datagram_that_waits_for_one_member)
 		expect_completion(member, IBV_WC_SUCCESS);
 		is_waiting = !ibv_poll_cq(first->cq, 1, &(struct ibv_wc){ 0 });
 	}
-	for (uint32_t length = 1; length <= 2; length++) {
+	for (int spare = 0; spare < 8; spare++)
 		post_receive(member, 0, GRH + BYTES);
+	for (uint32_t length = 1; length <= 2; length++) {
 		assert_int_equal(perform(second, IBV_WR_SEND, 0, length).status, IBV_WC_SUCCESS);
 		assert_int_equal(expect_completion(member, IBV_WC_SUCCESS).byte_len, GRH + length);
 	}
