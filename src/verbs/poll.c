@@ -15,12 +15,16 @@ static inline bool batch_has_more(struct cq_batch *batch)
 	return batch->next < batch->count;
 }
 
-/* Takes up to `room` completions, after waiting for `wanted`. Sets `*yields` if the caller should.
+/*
+ * Runs the transport for `wanted` completions. It takes up to that many into `wc`, or refills the
+ * CQ's batch if `to_batch`. Sets `*yields` if the caller should.
  */
-static inline uint32_t take(struct cq *cq, uint32_t wanted, uint32_t room, struct ibv_wc *wc,
-			    struct cq_batch *batch, bool *yields)
+static inline uint32_t take(struct cq *cq, uint32_t wanted, struct ibv_wc *wc, bool to_batch,
+			    bool *yields)
 {
 	struct engine *engine = engine_of(&cq->object);
+	struct cq_batch *batch = cq->batch;
+	uint32_t room = to_batch ? CQ_BATCH : wanted;
 	enum poll_start start = engine_begin_poll(engine, cq, wanted);
 
 	if (unlikely(start != POLL_TAKE)) {
@@ -30,9 +34,9 @@ static inline uint32_t take(struct cq *cq, uint32_t wanted, uint32_t room, struc
 	if (unlikely(engine->debugging.is_strict))
 		strict_see_poll(cq, room);
 
-	uint32_t count = cq_take(cq, room, wc, batch ? batch->extras : NULL);
+	uint32_t count = cq_take(cq, room, wc, to_batch ? batch->extras : NULL);
 
-	if (batch) {
+	if (to_batch) {
 		batch->next = 0;
 		batch->count = count;
 		atomic_store_explicit(&batch->stale, 0, memory_order_relaxed);
@@ -52,7 +56,7 @@ static NOINLINE uint32_t take_after_batch(struct cq *cq, uint32_t wanted, struct
 	while (count < wanted && batch_has_more(batch))
 		wc[count++] = batch->entries[batch->next++];
 	if (count < wanted)
-		count += take(cq, wanted - count, wanted - count, wc + count, NULL, yields);
+		count += take(cq, wanted - count, wc + count, false, yields);
 	pthread_spin_unlock(&batch->lock);
 	return count;
 }
@@ -76,7 +80,7 @@ FLAT int poll_cq(struct ibv_cq *ibv, int wanted, struct ibv_wc *wc)
 		return 0;
 	for (int looks = 1;; looks++) {
 		bool yields = false;
-		uint32_t count = likely(!cq->batch) ? take(cq, wanted, wanted, wc, NULL, &yields)
+		uint32_t count = likely(!cq->batch) ? take(cq, wanted, wc, false, &yields)
 						    : take_after_batch(cq, wanted, wc, &yields);
 
 		if (count || likely(!yields) || looks == LOOKS)
@@ -92,7 +96,7 @@ static struct cq *from_extended(struct ibv_cq_ex *cq)
 
 static bool refill(struct cq *cq, uint32_t wanted, bool *yields)
 {
-	take(cq, wanted, CQ_BATCH, cq->batch->entries, cq->batch, yields);
+	take(cq, wanted, cq->batch->entries, true, yields);
 	return batch_has_more(cq->batch);
 }
 
