@@ -79,12 +79,15 @@ struct cm_statement {
 	struct cm_peer peer;
 	uint8_t state; /* enum cm_state */
 	uint8_t request[256], reply[256];
+	uint8_t was_disconnected; /* a DREQ has gone or come */
+	uint64_t peer_token;      /* the latest that a notice gave */
 };
 
 enum cm_cause {
 	CM_CAUSE_MESSAGE,
 	CM_CAUSE_TIMEOUT,
 	CM_CAUSE_TIMEWAIT_EXIT,
+	CM_CAUSE_PORT_LOST, /* a listener was restated after its port had been given away */
 };
 
 struct cm_notice {
@@ -92,6 +95,7 @@ struct cm_notice {
 	uint32_t listener; /* unless 0, this is a request, and `endpoint` is new */
 	struct cm_peer peer;
 	uint8_t cause;
-	uint8_t state;    /* the one that the connection is now in */
-	uint8_t mad[256]; /* what came, or what went unanswered */
+	uint8_t state;       /* the one that the connection is now in */
+	uint8_t mad[256];    /* what came, or what went unanswered */
+	uint64_t peer_token; /* from the greeting of the client at the other end, or 0 */
 };

@@ -136,6 +136,7 @@ static int greet(struct control *control)
 
 	ours.device = settings()->device;
 	ours.features = CONTROL_FEATURES;
+	ours.token = control->token;
 
 	int error = exchange(control, &call);
 
@@ -297,13 +298,11 @@ void control_add_user(struct control *control, struct control_user *user)
 static int become_member(struct control *control)
 {
 	char name[64];
-	uint64_t token;
 
-	random_fill(&token, sizeof(token));
 	snprintf(name, sizeof(name), "%s%016" PRIx64,
 		 control->options.status_memory >= 0 ? CONTROL_ENGINE_PREFIX
 						     : CONTROL_MEMBER_PREFIX,
-		 token);
+		 control->token);
 	control->member = local_listen(name);
 	control->member_identity = descriptor_identity(control->member);
 	if (control->member < 0)
@@ -320,6 +319,7 @@ int control_open(struct control *control, const struct control_options *options)
 				     .member = -1,
 				     .waiter = -1,
 				     .is_open = true };
+	random_fill(&control->token, sizeof(control->token));
 
 	int error = join(control);
 

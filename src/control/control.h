@@ -37,6 +37,7 @@ struct control {
 	struct watch retry; /* a timer, while no service can be reached */
 	int member;         /* the socket by which a new service finds us, or -1 */
 	int waiter;         /* its connection to that, until we have restated everything; or -1 */
+	uint64_t token;     /* by which every service knows us */
 	uint64_t socket_identity, member_identity;
 	uint32_t sequence;
 	bool is_open, is_joining;

@@ -72,9 +72,10 @@ struct control_greeting {
 	uint64_t features; /* a bit for each family that the sender speaks */
 	uint32_t device;   /* from the client: its enum device_kind */
 	int32_t pid;       /* the sender's, as it sees it */
+	uint64_t token;    /* from the client: what the name of its member socket ends with */
 };
 
-/* This process's greeting, but for `features` and `device`. */
+/* This process's greeting, but for `features`, `device` and `token`. */
 struct control_greeting control_greeting(void);
 
 /* Both return 0 or an errno value: EAGAIN if they would block, EPIPE if the other end is gone. */

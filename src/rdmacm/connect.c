@@ -21,6 +21,7 @@ static void send_message(struct id *id, const struct cm_message *message, enum c
 
 	id->stage = ID_CONNECTION;
 	id->state = state;
+	id->was_disconnected |= state == CM_DREQ_SENT;
 	cm_encode(command.mad, message);
 	control_send(&session.control, CM_SEND, &command, sizeof(command));
 }

@@ -37,11 +37,13 @@ struct id {
 	uint64_t resolves_by, probes_at;
 
 	struct cm_peer peer;
+	uint64_t peer_token; /* how services know the program at the other end, on this host */
 	struct ibv_sa_path_rec path;
 	enum cm_state state;
 	struct cm_message request, reply;
 	uint32_t psn;
 	bool is_passive;
+	bool was_disconnected; /* a DREQ has gone or come */
 	bool is_silent; /* it gets no events: not accepted yet, or told of a failure already */
 	bool wants_to_finish; /* disconnected before the RTU came */
 

@@ -85,6 +85,7 @@ static void take_request(const struct cm_notice *notice, const struct cm_message
 	id->stage = ID_CONNECTION;
 	id->state = notice->state;
 	id->peer = notice->peer;
+	id->peer_token = notice->peer_token;
 	id->request = *request;
 	id->ack_timeout = listener->ack_timeout;
 	id->is_passive = id->is_silent = true;
@@ -197,6 +198,9 @@ static void take_news(struct id *id, const struct cm_notice *notice,
 	if (has_rejected)
 		return;
 	id->state = has_asked_to_end ? CM_TIMEWAIT : notice->state;
+	id->was_disconnected |= notice->state == CM_DREQ_RECEIVED;
+	if (notice->peer_token)
+		id->peer_token = notice->peer_token;
 	if (id->is_silent)
 		return;
 	if (notice->cause == CM_CAUSE_MESSAGE)
@@ -209,6 +213,19 @@ static void take_news(struct id *id, const struct cm_notice *notice,
 		event_post(event);
 	if (id->wants_to_finish)
 		connect_finish(id);
+}
+
+static void lose_port(struct id *id)
+{
+	if (!id->binding.is_listening)
+		return;
+	explain("port %u was given away while this program was stopped and the service restarted; "
+		"listen with a new id",
+		id->binding.port);
+	/* Or the next service might take it back from its new holder. */
+	id->binding.port = 0;
+	id->binding.is_listening = false;
+	event_raise(id, RDMA_CM_EVENT_ADDR_CHANGE, -EADDRINUSE);
 }
 
 /* Only a request makes an id, and only a message that is news to one makes an event. */
@@ -239,6 +256,8 @@ static void take_notice(UNUSED struct control_user *user, struct control_message
 
 	if (notice->listener)
 		take_request(notice, &message);
+	else if (id && notice->cause == CM_CAUSE_PORT_LOST)
+		lose_port(id);
 	else if (id)
 		take_news(id, notice, &message);
 }
@@ -248,7 +267,11 @@ static void restate(UNUSED struct control_user *user)
 	ports_restate();
 	table_for_each(node, &session.ids) {
 		const struct id *id = container_of(node, struct id, node);
-		struct cm_statement statement = { id->binding, id->peer, id->state, { 0 }, { 0 } };
+		struct cm_statement statement = { .binding = id->binding,
+						  .peer = id->peer,
+						  .state = id->state,
+						  .was_disconnected = id->was_disconnected,
+						  .peer_token = id->peer_token };
 
 		if (id->request.kind)
 			cm_encode(statement.request, &id->request);

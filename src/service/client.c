@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "service/core.h"
@@ -244,23 +245,46 @@ static void destroy(struct client *client)
 	loop_release();
 }
 
+/* Returns false if there was nothing to read, or the client is gone. */
+static bool serve_next(struct client *client)
+{
+	struct control_message message;
+	int error = control_read(client->watch.descriptor, &message);
+
+	if (error) {
+		if (error != EAGAIN)
+			destroy(client);
+		return false;
+	}
+	client->is_being_served = true;
+	dispatch(client, &message);
+	client->is_being_served = false;
+	return true;
+}
+
 /* One request a turn: the alarms that it sets ring before the next, and no client starves. */
 static void serve(struct watch *watch, uint32_t events)
 {
 	struct client *client = container_of(watch, struct client, watch);
-	struct control_message message;
 
 	if (events & EPOLLOUT)
 		flush(client);
-	if (events == EPOLLOUT)
+	if (events != EPOLLOUT)
+		serve_next(client);
+}
+
+void client_catch_up(struct client *client)
+{
+	int bytes;
+
+	if (client->is_being_served || ioctl(client->watch.descriptor, FIONREAD, &bytes))
 		return;
 
-	int error = control_read(watch->descriptor, &message);
+	/* Enough for what is there and the socket's end, but a flood cannot keep us. */
+	size_t reads = (size_t)bytes / sizeof(struct control_header) + 1;
 
-	if (!error)
-		dispatch(client, &message);
-	else if (error != EAGAIN)
-		destroy(client);
+	while (reads-- && !client->is_held && serve_next(client))
+		continue;
 }
 
 void client_create(int socket, pid_t pid)

@@ -40,7 +40,8 @@ struct endpoint {
 	struct client *client;
 	struct bound_port port; /* its binding's port is 0 if a request made this endpoint */
 	struct cm_connection *connection;
-	uint32_t listener; /* until the request that made this is answered */
+	uint32_t listener;   /* until the request that made this is answered */
+	uint64_t peer_token; /* as restated */
 };
 
 static const struct cm_ops ops;
@@ -127,16 +128,32 @@ static void endpoint_destroy(struct endpoint *endpoint)
 	schedule();
 }
 
+/* Whoever is in the way may have let go of the port, or left, without our having read so yet. */
+static void hear_rivals(const struct endpoint *endpoint, const struct cm_binding *wanted)
+{
+	struct bound_port *rival;
+	uint32_t heard = 0;
+
+	while ((rival = ports_find_rival(&endpoint->port, wanted)) &&
+	       rival->binding.endpoint != heard) {
+		heard = rival->binding.endpoint;
+		client_catch_up(container_of(rival, struct endpoint, port)->client);
+	}
+}
+
 static int endpoint_bind(struct endpoint *endpoint, const struct cm_binding *binding)
 {
+	hear_rivals(endpoint, binding);
 	endpoint->port.binding = *binding;
 	endpoint->port.binding.endpoint = number_of(endpoint);
 	endpoint->port.device = (uint8_t)endpoint->client->greeting.device;
 
 	int error = ports_bind(&endpoint->port);
 
-	if (error)
+	if (error) {
 		endpoint->port.binding.port = 0;
+		endpoint->port.binding.is_listening = false;
+	}
 	return error;
 }
 
@@ -168,8 +185,10 @@ static enum cm_verdict admit(UNUSED struct cm_machine *unused, struct cm_connect
 	bool has_any;
 	struct bound_port *port = ports_find_listener(request, &connection->peer, &has_any);
 
+	if (!port && has_any)
+		return CM_DECLINED;
 	if (!port)
-		return has_any ? CM_DECLINED : CM_NO_LISTENER;
+		return recovery_awaits_listeners() ? CM_BUSY : CM_NO_LISTENER;
 
 	struct client *client = container_of(port, struct endpoint, port)->client;
 	struct endpoint *endpoint = holdings_of(client)->unanswered < MAX_UNANSWERED
@@ -186,16 +205,27 @@ static enum cm_verdict admit(UNUSED struct cm_machine *unused, struct cm_connect
 	return CM_ADMITTED;
 }
 
+/* The other end, if a client of ours holds it. */
+static const struct endpoint *find_peer(const struct cm_connection *connection)
+{
+	const struct cm_connection *theirs =
+		connection->peer.is_local ? cm_find(&machine, connection->remote_id) : NULL;
+
+	return theirs ? theirs->owner : NULL;
+}
+
 static void report(UNUSED struct cm_machine *unused, struct cm_connection *connection,
 		   enum cm_cause cause, const struct cm_message *message)
 {
 	struct endpoint *endpoint = connection->owner;
+	const struct endpoint *other = find_peer(connection);
 	bool is_new = connection->state == CM_REQ_RECEIVED || connection->state == CM_SIDR_RECEIVED;
 	struct cm_notice notice = { .endpoint = number_of(endpoint),
 				    .listener = is_new ? endpoint->listener : 0,
 				    .peer = connection->peer,
 				    .cause = cause,
-				    .state = connection->state };
+				    .state = connection->state,
+				    .peer_token = other ? other->client->greeting.token : 0 };
 
 	if (message->kind)
 		cm_encode(notice.mad, message);
@@ -219,12 +249,18 @@ static void review_early_requests(struct alarm *alarm)
 
 	list_for_each_safe(struct early_request, early, &early_requests, link) {
 		const struct cm_connection *asker = cm_find(&machine, early->message.local_id);
+		bool is_wanted =
+			asker && (asker->state == CM_REQ_SENT || asker->state == CM_SIDR_SENT);
+		bool is_unheard = lacks_listener(&early->sender, &early->message);
 
-		if (now < early->deadline && lacks_listener(&early->sender, &early->message)) {
+		if (is_unheard && now < early->deadline) {
 			next = min_u64(next, early->deadline);
 			continue;
 		}
-		if (asker && (asker->state == CM_REQ_SENT || asker->state == CM_SIDR_SENT))
+		/* recovered() reviews these. */
+		if (is_unheard && is_wanted && recovery_awaits_listeners())
+			continue;
+		if (is_wanted)
 			cm_receive(&machine, &early->sender, &early->message, now);
 		list_remove(&early->link);
 		free(early);
@@ -247,7 +283,7 @@ static bool hold_if_early(const struct cm_peer *sender, const struct cm_message 
 		return false;
 	*early = (struct early_request){ .sender = *sender, .message = *message };
 	early->deadline = clock_now() + min_u64(LISTENER_GRACE, cm_duration(sender->timeout));
-	if (list_is_empty(&early_requests))
+	if (!timer_is_running(&early_alarm.timer))
 		alarm_set(&early_alarm, early->deadline);
 	list_append(&early_requests, &early->link);
 	return true;
@@ -312,7 +348,22 @@ static void handle_listen(struct request *request)
 {
 	const struct cm_listen *listen = request->body;
 	struct endpoint *endpoint = find_endpoint(request);
-	int error = endpoint ? ports_listen(&endpoint->port, listen->family_only) : 0;
+
+	if (!endpoint)
+		return;
+	if (!endpoint->port.binding.port) {
+		request_refuse(
+			request, EADDRINUSE,
+			"the id's port was given away while this program was stopped and the "
+			"service restarted; bind a new id");
+		return;
+	}
+
+	struct cm_binding wanted = ports_as_listener(&endpoint->port, listen->family_only);
+
+	hear_rivals(endpoint, &wanted);
+
+	int error = ports_listen(&endpoint->port, listen->family_only);
 
 	if (error)
 		refuse_port(request, error, &endpoint->port.binding);
@@ -395,15 +446,22 @@ static void handle_restate(struct request *request)
 	if (!endpoint)
 		return;
 	/* A client that comes back late may have lost its port, but it keeps its connection. */
-	if (!is_passive)
-		endpoint_bind(endpoint, &statement->binding);
+	if (!is_passive && endpoint_bind(endpoint, &statement->binding) &&
+	    statement->binding.is_listening)
+		client_notify(
+			request->client, CM_EVENT,
+			&(struct cm_notice){ .endpoint = number, .cause = CM_CAUSE_PORT_LOST },
+			sizeof(struct cm_notice), -1);
 	if (statement->state == CM_IDLE || statement->state >= CM_STATE_COUNT ||
 	    !cm_decode(&first, statement->request))
 		return;
 	endpoint->connection = cm_create(&machine, number, endpoint, &statement->peer);
-	if (endpoint->connection)
-		cm_restore(&machine, endpoint->connection, statement->state, is_passive, &first,
-			   cm_decode(&reply, statement->reply) ? &reply : NULL, clock_now());
+	if (!endpoint->connection)
+		return;
+	endpoint->peer_token = statement->peer_token;
+	endpoint->connection->was_disconnected = statement->was_disconnected;
+	cm_restore(&machine, endpoint->connection, statement->state, is_passive, &first,
+		   cm_decode(&reply, statement->reply) ? &reply : NULL, clock_now());
 	schedule();
 }
 
@@ -422,9 +480,11 @@ static void client_gone(struct client *client)
 static void recovered(void)
 {
 	table_for_each(node, &endpoints) {
-		struct cm_connection *ours = container_of(node, struct endpoint, node)->connection;
+		const struct endpoint *endpoint = container_of(node, struct endpoint, node);
+		struct cm_connection *ours = endpoint->connection;
 
-		if (!ours || !ours->peer.is_local || !ours->remote_id)
+		if (!ours || !ours->peer.is_local || !ours->remote_id ||
+		    recovery_awaits(endpoint->peer_token))
 			continue;
 
 		const struct cm_connection *theirs = cm_find(&machine, ours->remote_id);
@@ -432,14 +492,12 @@ static void recovered(void)
 		if (!theirs || theirs->state == CM_TIMEWAIT || theirs->state == CM_CLOSED)
 			cm_lose_peer(&machine, ours, clock_now());
 	}
-	schedule();
+	review_early_requests(&early_alarm);
 }
 
 static json_t *describe_peer(const struct cm_connection *connection)
 {
-	const struct cm_connection *theirs =
-		connection->peer.is_local ? cm_find(&machine, connection->remote_id) : NULL;
-	const struct endpoint *other = theirs ? theirs->owner : NULL;
+	const struct endpoint *other = find_peer(connection);
 
 	return json_pack("{s:s,s:I,s:o}", "address", gid_format(&connection->peer.route.dgid).text,
 			 "qp", (json_int_t)connection->remote_qp, "pid",

@@ -16,6 +16,7 @@ struct cm_connection {
 	struct cm_peer peer;
 	enum cm_state state;
 	uint32_t local_id, remote_id;
+	bool was_disconnected; /* so the owner hears of the end of timewait */
 
 	/* Private. */
 	struct table_node by_local_id, by_remote_id;
@@ -24,7 +25,7 @@ struct cm_connection {
 	uint64_t transaction, guid;
 	uint32_t remote_qp;
 	uint8_t wait, retries_left, max_retries, timewait;
-	bool is_passive, was_disconnected;
+	bool is_passive;
 };
 
 enum cm_verdict {
@@ -75,7 +76,7 @@ void cm_expire(struct cm_machine *machine, uint64_t now);
 
 /*
  * Puts an idle connection where one of an earlier machine was. `reply` is NULL if there has been
- * none. Whatever it was waiting for, it asks for again.
+ * none. Whatever it was waiting for, it asks for again. The caller restores `was_disconnected`.
  */
 void cm_restore(struct cm_machine *machine, struct cm_connection *connection, enum cm_state state,
 		bool is_passive, const struct cm_message *request, const struct cm_message *reply,

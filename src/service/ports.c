@@ -31,16 +31,24 @@ static int conflict(const struct cm_binding *ours, const struct cm_binding *thei
 	return gid_equal(&ours->address, &theirs->address) ? EADDRINUSE : 0;
 }
 
-static int check(const struct bound_port *port, const struct cm_binding *binding)
+struct bound_port *ports_find_rival(const struct bound_port *port, const struct cm_binding *binding)
 {
 	struct table_node *node = table_find(&bound, key_of(binding->space, binding->port));
-	int error = 0;
 
-	for (; node && !error; node = table_find_next(node))
-		if (node != &port->node)
-			error = conflict(binding,
-					 &container_of(node, struct bound_port, node)->binding);
-	return error;
+	for (; node; node = table_find_next(node)) {
+		struct bound_port *other = container_of(node, struct bound_port, node);
+
+		if (other != port && conflict(binding, &other->binding))
+			return other;
+	}
+	return NULL;
+}
+
+static int check(const struct bound_port *port, const struct cm_binding *binding)
+{
+	const struct bound_port *rival = ports_find_rival(port, binding);
+
+	return rival ? conflict(binding, &rival->binding) : 0;
 }
 
 /* Going round the range finds a free port at once, unless nearly all are taken. */
@@ -73,14 +81,19 @@ int ports_bind(struct bound_port *port)
 	return error;
 }
 
-int ports_listen(struct bound_port *port, bool family_only)
+struct cm_binding ports_as_listener(const struct bound_port *port, bool family_only)
 {
 	struct cm_binding alone = port->binding;
 
 	alone.reuse_address = false;
 	alone.family_only = family_only;
 	alone.is_listening = true;
+	return alone;
+}
 
+int ports_listen(struct bound_port *port, bool family_only)
+{
+	struct cm_binding alone = ports_as_listener(port, family_only);
 	int error = check(port, &alone);
 
 	if (!error)

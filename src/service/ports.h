@@ -15,6 +15,11 @@ struct bound_port {
 int ports_bind(struct bound_port *port);
 int ports_listen(struct bound_port *port, bool family_only);
 void ports_unbind(struct bound_port *port);
+/* What keeps `port` from having this binding, or NULL. */
+struct bound_port *ports_find_rival(const struct bound_port *port,
+				    const struct cm_binding *binding);
+/* The binding that listening asks for. */
+struct cm_binding ports_as_listener(const struct bound_port *port, bool family_only);
 
 /* `*has_any` says whether the sender can see a listener on the port, for whatever address. */
 struct bound_port *ports_find_listener(const struct cm_message *request,

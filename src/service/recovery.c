@@ -12,6 +12,7 @@
 
 #include "service/core.h"
 #include "util/local.h"
+#include "util/table.h"
 
 /* A client that is stopped in a debugger holds up the others for no longer than this. */
 #define PATIENCE SECOND
@@ -20,15 +21,20 @@
 
 struct member {
 	struct watch watch;
+	struct table_node node; /* by its token */
 	bool is_engine;
 };
 
+static struct table members;
 static size_t awaited, awaited_engines;
 
 static void stop_holding(struct alarm *alarm)
 {
 	alarm_set(alarm, NEVER);
 	client_resume_all();
+	for (int family = 0; family < FAMILY_COUNT; family++)
+		if (service_families[family] && service_families[family]->recovered)
+			service_families[family]->recovered();
 }
 
 static struct alarm patience = { .ring = stop_holding };
@@ -36,6 +42,16 @@ static struct alarm patience = { .ring = stop_holding };
 bool recovery_is_pending(void)
 {
 	return awaited;
+}
+
+bool recovery_awaits_listeners(void)
+{
+	return awaited > awaited_engines;
+}
+
+bool recovery_awaits(uint64_t token)
+{
+	return table_find(&members, token);
 }
 
 bool recovery_holds_requests(void)
@@ -52,14 +68,6 @@ bool recovery_holds_client(const struct client *client)
 	return recovery_holds_requests() && (client->status_memory < 0 || awaited_engines);
 }
 
-static void finish(void)
-{
-	stop_holding(&patience);
-	for (int family = 0; family < FAMILY_COUNT; family++)
-		if (service_families[family] && service_families[family]->recovered)
-			service_families[family]->recovered();
-}
-
 static void member_settled(struct watch *watch, UNUSED uint32_t events)
 {
 	struct member *member = container_of(watch, struct member, watch);
@@ -67,9 +75,10 @@ static void member_settled(struct watch *watch, UNUSED uint32_t events)
 	if (member->is_engine && --awaited_engines == 0)
 		client_resume_all();
 	watch_end(service_epoll, watch);
+	table_remove(&members, &member->node);
 	free(member);
-	if (--awaited == 0)
-		finish();
+	if (--awaited == 0 || !recovery_holds_requests())
+		stop_holding(&patience);
 	loop_release();
 }
 
@@ -87,6 +96,7 @@ static void await_member(const char *name)
 		free(member);
 		return;
 	}
+	table_insert(&members, &member->node, strtoull(strrchr(name, '/') + 1, NULL, 16));
 	awaited++;
 	awaited_engines += member->is_engine;
 	loop_hold();
@@ -122,5 +132,5 @@ void recovery_start(void)
 	if (awaited)
 		alarm_set(&patience, clock_now() + PATIENCE);
 	else
-		finish();
+		stop_holding(&patience);
 }

@@ -26,7 +26,7 @@ struct client {
 	struct watch watch;
 	struct list backlog; /* what its socket had no room for */
 	size_t backlog_bytes;
-	bool is_held, is_broken;
+	bool is_held, is_broken, is_being_served;
 };
 
 static inline pid_t client_pid(const struct client *client)
@@ -59,7 +59,10 @@ struct family {
 	void (*client_ready)(struct client *client);
 	/* It has closed the device or died. Sending to it is harmless. */
 	void (*client_gone)(struct client *client);
-	/* Runs once, when each client of an earlier service has come back or died. */
+	/*
+	 * Each client of an earlier service has come back or died, or requests wait for it no
+	 * longer. It runs again as each late one settles.
+	 */
 	void (*recovered)(void);
 	/* Adds members to the object that `anyverbs status` prints. */
 	void (*describe)(json_t *status);
@@ -78,6 +81,11 @@ void client_notify(struct client *client, uint16_t type, const void *body, size_
 
 /* Whether it has closed the device or died, which client_gone() may not have heard yet. */
 bool client_has_hung_up(const struct client *client);
+/*
+ * Serves now what a client has sent already, for a request whose answer depends on that. It may
+ * free the client. It does nothing to one whose own request is being handled.
+ */
+void client_catch_up(struct client *client);
 
 /* Zeroed memory with `ring` set is a stopped alarm. */
 struct alarm {
@@ -90,3 +98,7 @@ void alarm_set(struct alarm *alarm, uint64_t deadline);
 
 /* Whether clients of an earlier service may yet come back to restate what they hold. */
 bool recovery_is_pending(void);
+/* Whether one that is not an engine may, and so could bring a listener. */
+bool recovery_awaits_listeners(void);
+/* Whether the one with this token in its greeting may. */
+bool recovery_awaits(uint64_t token);

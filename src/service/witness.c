@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #include "service/core.h"
@@ -13,6 +14,7 @@
 
 /* A program that has done nothing about a refusal for this long is taken to be stuck on it. */
 #define PATIENCE (1 * SECOND)
+#define WRITE_LIMIT_MICROSECONDS 10000
 
 struct testimony {
 	struct watch watch; /* the connection, and then the pipe that it brought */
@@ -31,6 +33,25 @@ static void dismiss(struct testimony *testimony)
 	loop_release();
 }
 
+static void interrupt(UNUSED int signal)
+{
+}
+
+/*
+ * Others may fill the output after we have polled it. O_NONBLOCK would change it for them too, and
+ * it may be a socket or another user's pipe, which cannot be opened anew. So a signal ends the
+ * write. It repeats, in case the first comes before the write begins.
+ */
+static void say_briefly(int output, const char *text)
+{
+	struct timeval limit = { .tv_usec = WRITE_LIMIT_MICROSECONDS };
+
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = interrupt }, NULL);
+	setitimer(ITIMER_REAL, &(struct itimerval){ limit, limit }, NULL);
+	say_to(output, text);
+	setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL);
+}
+
 /* If the output has no room the text stays in the pipe, for the program to print at its exit. */
 static void testify(struct testimony *testimony)
 {
@@ -39,7 +60,7 @@ static void testify(struct testimony *testimony)
 
 	if (poll(&output, 1, 0) == 1 && output.revents == POLLOUT &&
 	    read(testimony->watch.descriptor, text, SAY_MAX_BYTES) > 0)
-		say_to(output.fd, text);
+		say_briefly(output.fd, text);
 	dismiss(testimony);
 }
 

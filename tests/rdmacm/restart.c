@@ -74,17 +74,86 @@ TEST(a_peer_that_dies_with_the_service_is_disconnected)
 {
 	struct process child = child_start(serve, NULL);
 	uint16_t port;
-	pid_t service;
 
 	hear(child, &port, sizeof(port));
 
 	struct end *client = connect_to(port);
+	pid_t service = stop_service();
 
-	close(reach_service(&service));
-	assert_int_equal(kill(service, SIGSTOP), 0);
 	child_kill(child);
 	assert_int_equal(kill(service, SIGKILL), 0);
 	expect_cm_event(client, RDMA_CM_EVENT_DISCONNECTED, 0);
+}
+
+TEST(a_stopped_program_delays_only_its_own_peers_and_requests)
+{
+	struct process stopped = child_start(serve, NULL), dying = child_start(serve, NULL);
+	uint16_t stopped_port, dying_port;
+
+	hear(stopped, &stopped_port, sizeof(stopped_port));
+	hear(dying, &dying_port, sizeof(dying_port));
+
+	struct end *kept = connect_to(stopped_port), *lost = connect_to(dying_port);
+
+	child_stop(stopped);
+
+	pid_t service = stop_service();
+
+	child_kill(dying);
+	assert_int_equal(kill(service, SIGKILL), 0);
+	expect_cm_event(lost, RDMA_CM_EVENT_DISCONNECTED, 0);
+
+	struct end *early = end_connect(own_host(), stopped_port);
+	struct end *astray = end_connect(own_host(), dying_port);
+
+	/* Longer than a request waits for a listener that nobody is expected to bring. */
+	assert_false(is_readable(early->channel->fd, 100));
+	assert_int_equal(kill(stopped.pid, SIGCONT), 0);
+	expect_cm_event(early, RDMA_CM_EVENT_ESTABLISHED, 0);
+	expect_cm_event(astray, RDMA_CM_EVENT_REJECTED, REASON_NO_SERVICE);
+	assert_false(is_readable(kept->channel->fd, 0));
+}
+
+static void lose_ports(struct process parent, UNUSED void *argument)
+{
+	struct end *listener = end_listen(RDMA_PS_TCP, own_host()), *bound = end_open(RDMA_PS_TCP);
+
+	assert_int_equal(rdma_bind_addr(bound->id, address_of(own_host(), 0)), 0);
+	tell(parent, (uint16_t[]){ port_of(listener), port_of(bound) }, 2 * sizeof(uint16_t));
+	meet(parent);
+	expect_cm_event(listener, RDMA_CM_EVENT_ADDR_CHANGE, -EADDRINUSE);
+	expect_failure(rdma_listen(bound->id, 1), EADDRINUSE);
+}
+
+TEST(a_program_that_comes_back_too_late_for_its_ports_is_told)
+{
+	struct process child = child_start(lose_ports, NULL);
+	uint16_t ports[2];
+
+	hear(child, ports, sizeof(ports));
+	child_stop(child);
+	kill_service();
+	for (size_t i = 0; i < ARRAY_SIZE(ports); i++)
+		assert_int_equal(
+			rdma_bind_addr(end_open(RDMA_PS_TCP)->id, address_of(own_host(), ports[i])),
+			0);
+	assert_int_equal(kill(child.pid, SIGCONT), 0);
+	meet(child);
+	child_finish(child);
+}
+
+TEST(timewait_ends_under_a_new_service)
+{
+	struct pair pair = connect_pair(end_listen(RDMA_PS_TCP, own_host()));
+
+	assert_int_equal(rdma_disconnect(pair.client->id), 0);
+	expect_cm_event(pair.server, RDMA_CM_EVENT_DISCONNECTED, 0);
+
+	pid_t service = stop_service();
+
+	assert_int_equal(rdma_disconnect(pair.server->id), 0);
+	assert_int_equal(kill(service, SIGKILL), 0);
+	expect_cm_event(pair.server, RDMA_CM_EVENT_TIMEWAIT_EXIT, 0);
 }
 
 TEST(a_peer_that_is_stopped_keeps_its_connection_and_holds_up_nobody)
@@ -246,6 +315,9 @@ int main(void)
 		CM_TEST(a_connection_outlives_a_new_service_at_every_step),
 		CM_TEST(another_process_keeps_its_listener_and_its_port),
 		CM_TEST(a_peer_that_dies_with_the_service_is_disconnected),
+		CM_TEST(a_stopped_program_delays_only_its_own_peers_and_requests),
+		CM_TEST(a_program_that_comes_back_too_late_for_its_ports_is_told),
+		CM_TEST(timewait_ends_under_a_new_service),
 		CM_TEST(a_peer_that_is_stopped_keeps_its_connection_and_holds_up_nobody),
 		CM_TEST(a_stopped_program_costs_each_new_service_no_more_than_the_last),
 		CM_TEST(a_program_that_closes_all_descriptors_can_connect_again),

@@ -40,6 +40,16 @@ static inline int reach_service(pid_t *pid)
 	}
 }
 
+/* Returns its process, which serves nothing that is sent from now on. */
+static inline pid_t stop_service(void)
+{
+	pid_t pid;
+
+	close(reach_service(&pid));
+	assert_int_equal(kill(pid, SIGSTOP), 0);
+	return pid;
+}
+
 /* Returns once it is dead. */
 static inline void kill_service(void)
 {

@@ -12,6 +12,8 @@
 #include "control/cm.h"
 #include "control/control.h"
 #include "rdmacm/service.h"
+#include "util/pending.h"
+#include "util/say.h"
 
 static const struct control_options options = { .epoll = -1,
 						.status_memory = -1,
@@ -137,6 +139,83 @@ TEST(a_request_that_is_unknown_or_short_is_refused_and_the_next_is_served)
 	assert_int_equal(control_ask(&control, CM_BIND, &(struct cm_bind){ 0 },
 				     sizeof(struct cm_bind), NULL, 0),
 			 0);
+}
+
+/* The holder leaves more messages unread than the service takes before it turns to the next. */
+static void expect_port_freed(bool by_leaving)
+{
+	struct cm_bind bind = { .binding.port = 7471, .count = 1 };
+	struct control_header header = { .type = CM_BIND, .length = sizeof(bind), .sequence = 1 };
+	struct control holder = { 0 };
+	struct control_message reply;
+	struct cm_binding held;
+
+	assert_int_equal(control_open(&control, &options), 0);
+	assert_int_equal(control_open(&holder, &options), 0);
+	assert_int_equal(control_ask(&holder, CM_BIND, &bind, sizeof(bind), &held, sizeof(held)),
+			 0);
+
+	pid_t service = stop_service();
+
+	for (int i = 0; i < 20; i++)
+		control_send(&holder, CM_ESTABLISH, &held.endpoint, sizeof(held.endpoint));
+	if (by_leaving)
+		control_close(&holder);
+	else
+		control_send(&holder, CM_DESTROY, &held.endpoint, sizeof(held.endpoint));
+	assert_int_equal(control_write(control.watch.descriptor, &header, &bind, -1), 0);
+	assert_int_equal(kill(service, SIGCONT), 0);
+	assert_true(is_readable(control.watch.descriptor, PATIENCE_MS));
+	assert_int_equal(control_read(control.watch.descriptor, &reply), 0);
+	control_close(&holder);
+	assert_int_equal(reply.header.error, 0);
+}
+
+TEST(a_port_is_free_once_its_holder_has_said_so)
+{
+	expect_port_freed(false);
+}
+
+TEST(a_port_is_free_once_its_holder_has_left)
+{
+	expect_port_freed(true);
+}
+
+/* Does what a program does that dies with a refusal untold. */
+static void leave_with_witness(int output)
+{
+	char text[SAY_MAX_BYTES];
+	int pipe_ends[2];
+	pid_t pid;
+	int witness = local_connect(PENDING_WITNESS_NAME, &pid);
+
+	memset(text, 'x', sizeof(text));
+	assert_int_equal(pipe2(pipe_ends, O_NONBLOCK), 0);
+	assert_int_equal(write(pipe_ends[1], text, sizeof(text)), sizeof(text));
+	close(pipe_ends[1]);
+	assert_int_equal(local_send(witness, "", 1, (int[]){ pipe_ends[0], output }, 2), 0);
+	close(pipe_ends[0]);
+	assert_true(is_readable(witness, PATIENCE_MS));
+	close(witness);
+}
+
+/* A terminal that is nearly full polls as writable, and then takes only part of a line. */
+TEST(an_output_that_nobody_reads_does_not_hold_up_the_service)
+{
+	int terminal = posix_openpt(O_RDWR | O_NOCTTY);
+
+	assert_int_equal(unlockpt(terminal), 0);
+
+	int output = open(ptsname(terminal), O_WRONLY | O_NOCTTY);
+
+	assert_true(output >= 0);
+	assert_int_equal(control_open(&control, &options), 0);
+	for (int line = 0; line < 200; line++)
+		leave_with_witness(output);
+	assert_true(is_readable(terminal, PATIENCE_MS));
+	assert_false(fcntl(output, F_GETFL) & O_NONBLOCK);
+	close(output);
+	close(terminal);
 }
 
 static void play_another_release(struct process parent, UNUSED void *argument)
@@ -288,6 +367,9 @@ int main(void)
 		SERVICE_TEST(the_program_that_starts_it_cannot_tell_and_passes_nothing_on),
 		SERVICE_TEST(programs_that_start_together_share_one_service),
 		SERVICE_TEST(a_request_that_is_unknown_or_short_is_refused_and_the_next_is_served),
+		SERVICE_TEST(a_port_is_free_once_its_holder_has_said_so),
+		SERVICE_TEST(a_port_is_free_once_its_holder_has_left),
+		SERVICE_TEST(an_output_that_nobody_reads_does_not_hold_up_the_service),
 		SERVICE_TEST(a_service_of_another_protocol_is_named_without_verbose),
 		SERVICE_TEST(a_missing_or_unwanted_service_is_an_error),
 		SERVICE_TEST(a_client_that_could_start_no_service_tries_again_by_itself),
