@@ -17,5 +17,6 @@ over_ucx() {
 
 check over_ucx
 # Open MPI's own verbs transport connects only over InfiniBand, and is gone from version 5.
-[[ $ANYVERBS_DEVICE != ib || -v CONDA ]] || check job_checks_every_value --mca pml ob1 --mca btl self,openib \
+# It also races, and misuses its own locks.
+[[ $ANYVERBS_DEVICE != ib || -v CONDA || ${SANITIZED:-} = thread ]] || check job_checks_every_value --mca pml ob1 --mca btl self,openib \
 	--mca btl_openib_allow_ib 1 --mca btl_openib_warn_no_device_params_found 0
