@@ -2,11 +2,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "service/cm_machine.h"
+#include "service/cm_endpoint.h"
 #include "service/mad.h"
-#include "service/ports.h"
-#include "service/service.h"
-#include "util/names.h"
 #include "util/random.h"
 
 /*
@@ -34,19 +31,9 @@ struct holdings {
 	size_t unanswered;
 };
 
-struct endpoint {
-	struct table_node node;
-	struct list link;
-	struct client *client;
-	struct bound_port port; /* its binding's port is 0 if a request made this endpoint */
-	struct cm_connection *connection;
-	uint32_t listener;   /* until the request that made this is answered */
-	uint64_t peer_token; /* as restated */
-};
-
 static const struct cm_ops ops;
 static struct cm_machine machine = { .ops = &ops };
-static struct table endpoints;
+struct table cm_endpoints;
 static struct list early_requests = LIST_EMPTY_AT(early_requests);
 
 static void ring(struct alarm *alarm)
@@ -65,7 +52,7 @@ static void schedule(void)
 
 static bool is_unused(uint32_t number)
 {
-	return number && !table_find(&endpoints, number) && !cm_find(&machine, number);
+	return number && !table_find(&cm_endpoints, number) && !cm_find(&machine, number);
 }
 
 /* A random start keeps clear of an earlier service's numbers, which peers may remember. */
@@ -104,7 +91,7 @@ static struct endpoint *endpoint_create(struct client *client, uint32_t number)
 	if (!endpoint)
 		return NULL;
 	endpoint->client = client;
-	table_insert(&endpoints, &endpoint->node, number);
+	table_insert(&cm_endpoints, &endpoint->node, number);
 	list_append(&holdings_of(client)->endpoints, &endpoint->link);
 	return endpoint;
 }
@@ -122,7 +109,7 @@ static void endpoint_destroy(struct endpoint *endpoint)
 		cm_release(&machine, endpoint->connection, clock_now());
 	if (endpoint->port.binding.port)
 		ports_unbind(&endpoint->port);
-	table_remove(&endpoints, &endpoint->node);
+	table_remove(&cm_endpoints, &endpoint->node);
 	list_remove(&endpoint->link);
 	free(endpoint);
 	schedule();
@@ -161,7 +148,7 @@ static int endpoint_bind(struct endpoint *endpoint, const struct cm_binding *bin
 static struct endpoint *find_endpoint(struct request *request)
 {
 	uint32_t number = *(const uint32_t *)request->body;
-	struct table_node *node = table_find(&endpoints, number);
+	struct table_node *node = table_find(&cm_endpoints, number);
 	struct endpoint *endpoint = node ? container_of(node, struct endpoint, node) : NULL;
 
 	if (endpoint && endpoint->client == request->client)
@@ -205,8 +192,7 @@ static enum cm_verdict admit(UNUSED struct cm_machine *unused, struct cm_connect
 	return CM_ADMITTED;
 }
 
-/* The other end, if a client of ours holds it. */
-static const struct endpoint *find_peer(const struct cm_connection *connection)
+const struct endpoint *cm_find_peer(const struct cm_connection *connection)
 {
 	const struct cm_connection *theirs =
 		connection->peer.is_local ? cm_find(&machine, connection->remote_id) : NULL;
@@ -218,7 +204,7 @@ static void report(UNUSED struct cm_machine *unused, struct cm_connection *conne
 		   enum cm_cause cause, const struct cm_message *message)
 {
 	struct endpoint *endpoint = connection->owner;
-	const struct endpoint *other = find_peer(connection);
+	const struct endpoint *other = cm_find_peer(connection);
 	bool is_new = connection->state == CM_REQ_RECEIVED || connection->state == CM_SIDR_RECEIVED;
 	struct cm_notice notice = { .endpoint = number_of(endpoint),
 				    .listener = is_new ? endpoint->listener : 0,
@@ -378,27 +364,6 @@ static void handle_locate(struct request *request)
 	request_reply(request, &lid, sizeof(lid), -1);
 }
 
-static void handle_list(struct request *request)
-{
-	struct cm_list wanted = *(const struct cm_list *)request->body;
-	struct cm_listener found[CM_MAX_LISTENERS];
-	size_t count = 0;
-
-	table_for_each(node, &endpoints) {
-		const struct endpoint *endpoint = container_of(node, struct endpoint, node);
-		const struct cm_binding *binding = &endpoint->port.binding;
-
-		if (!binding->is_listening || (wanted.port && wanted.port != binding->port))
-			continue;
-		if (wanted.skip)
-			wanted.skip--;
-		else if (count < CM_MAX_LISTENERS)
-			found[count++] = (struct cm_listener){ *binding, endpoint->client->pid,
-							       endpoint->port.device };
-	}
-	request_reply(request, found, count * sizeof(*found), -1);
-}
-
 /* A command may cross a notice that makes it pointless. The machine then ignores it. */
 static void handle_send(struct request *request)
 {
@@ -479,7 +444,7 @@ static void client_gone(struct client *client)
 /* Nobody spoke for a program that died, or let go, while there was no service. */
 static void recovered(void)
 {
-	table_for_each(node, &endpoints) {
+	table_for_each(node, &cm_endpoints) {
 		const struct endpoint *endpoint = container_of(node, struct endpoint, node);
 		struct cm_connection *ours = endpoint->connection;
 
@@ -495,61 +460,13 @@ static void recovered(void)
 	review_early_requests(&early_alarm);
 }
 
-static json_t *describe_peer(const struct cm_connection *connection)
-{
-	const struct endpoint *other = find_peer(connection);
-
-	return json_pack("{s:s,s:I,s:o}", "address", gid_format(&connection->peer.route.dgid).text,
-			 "qp", (json_int_t)connection->remote_qp, "pid",
-			 other ? json_integer(client_pid(other->client)) : json_null());
-}
-
-static json_t *describe_endpoint(const struct endpoint *endpoint)
-{
-	static const char *const states[CM_STATE_COUNT] = {
-		[CM_IDLE] = "idle",
-		[CM_REQ_SENT] = "REQ sent",
-		[CM_REQ_RECEIVED] = "REQ received",
-		[CM_REP_SENT] = "REP sent",
-		[CM_REP_RECEIVED] = "REP received",
-		[CM_ESTABLISHED] = "established",
-		[CM_DREQ_SENT] = "DREQ sent",
-		[CM_DREQ_RECEIVED] = "DREQ received",
-		[CM_SIDR_SENT] = "SIDR sent",
-		[CM_SIDR_RECEIVED] = "SIDR received",
-		[CM_TIMEWAIT] = "timewait",
-		[CM_CLOSED] = "closed",
-	};
-	const struct cm_binding *binding = &endpoint->port.binding;
-	const struct cm_connection *connection = endpoint->connection;
-	const char *unconnected = binding->is_listening ? "listening" : "bound";
-	const union ibv_gid *address =
-		connection ? &connection->peer.route.sgid : &binding->address;
-
-	return json_pack("{s:i,s:s,s:o,s:s,s:o}", "pid", client_pid(endpoint->client), "address",
-			 gid_is_zero(address) ? "*" : gid_format(address).text, "port",
-			 binding->port ? json_integer(binding->port) : json_null(), "state",
-			 connection ? name_in(states, connection->state) : unconnected, "peer",
-			 connection ? describe_peer(connection) : json_null());
-}
-
-static void describe(json_t *status)
-{
-	json_t *connections = json_array();
-
-	table_for_each(node, &endpoints)
-		json_array_append_new(connections,
-				      describe_endpoint(container_of(node, struct endpoint, node)));
-	json_object_set_new(status, "connections", connections);
-}
-
 const struct family cm_family = {
 	.handlers =
 		(const struct handler[]){
 			{ CM_BIND, sizeof(struct cm_bind), handle_bind },
 			{ CM_LISTEN, sizeof(struct cm_listen), handle_listen },
 			{ CM_LOCATE, sizeof(struct cm_binding), handle_locate },
-			{ CM_LIST, sizeof(struct cm_list), handle_list },
+			{ CM_LIST, sizeof(struct cm_list), cm_handle_list },
 			{ CM_SEND, sizeof(struct cm_command), handle_send },
 			{ CM_ESTABLISH, sizeof(uint32_t), handle_establish },
 			{ CM_DESTROY, sizeof(uint32_t), handle_destroy },
@@ -558,5 +475,5 @@ const struct family cm_family = {
 		},
 	.client_gone = client_gone,
 	.recovered = recovered,
-	.describe = describe,
+	.describe = cm_describe,
 };
