@@ -82,23 +82,6 @@ class OneHost:
         return finish(Process([*self.wrapper, *on_core(0), *client, "127.0.0.1"]), serving)
 
 
-@dataclass(frozen=True)
-class Crowd:
-    """Several pairs at once, wherever the kernel puts them. Their outputs are joined."""
-
-    pairs: int
-
-    def pair(self, port: int, server: Sequence[str], client: Sequence[str]) -> str:
-        ports = range(port, port + self.pairs)
-        servers = [Process(["unprivileged", *server, "-p", str(each)]) for each in ports]
-        for each, serving in zip(ports, servers):
-            await_port(each, serving)
-        clients = [
-            Process(["unprivileged", *client, "-p", str(each), "127.0.0.1"]) for each in ports
-        ]
-        return "".join(finish(*both) for both in zip(clients, servers))
-
-
 @cache
 def add_far_host() -> None:
     script = f"""ip netns add host2
@@ -181,7 +164,7 @@ class Guest:
         )
 
 
-Place = OneHost | Crowd | TwoHosts | Guest
+Place = OneHost | TwoHosts | Guest
 
 HERE = OneHost()
 # In PID namespaces of their own, neither can open the other's memory.

@@ -10,7 +10,6 @@ from enum import Enum
 from places import (
     FAR_ADDRESS,
     HERE,
-    Crowd,
     Guest,
     Place,
     Process,
@@ -61,7 +60,7 @@ def count_for(size: int, place: Place, unit: Unit) -> int:
 
 def rows_starting(output: str, first: int) -> list[list[float]]:
     """The numbers of each line that starts with `first`."""
-    lines = re.findall(rf"^[ \t]*{first}[ \t][\d. \t]+$", output, re.MULTILINE)
+    lines = re.findall(rf"^[ \t]*{first}[ \t](?:[\d. \t]|inf)+$", output, re.MULTILINE)
     if not lines:
         raise ProgramFailed(f"no line of figures starts with {first}:\n{output}")
     return [[float(word) for word in line.split()] for line in lines]
@@ -90,7 +89,7 @@ def perftest(
                 break
         rows = rows_starting(output, size)
         if chosen is Unit.MICROSECONDS:
-            return statistics.mean(row[5 if isinstance(place, Crowd) else 4] for row in rows)
+            return rows[0][4]
         per_second = rows[0][4] * 1e6 if size < MIB else rows[0][3] * MIB / size
         return from_rate(per_second, size, chosen)
 
@@ -106,15 +105,13 @@ def ucx(
     transport = "rc_verbs,ud_verbs" if over_verbs else "sm"
     if isinstance(place, TwoHosts):
         transport, count = "tcp", min(count, 30000)
-    if isinstance(place, Crowd):
-        count = 300
     words = [*(ANYVERBS if over_verbs else ()), "env", f"UCX_TLS={transport}", "ucx_perftest"]
     words += f"-f -t {test} -s {size} -n {count} -w {count // 10 + 1}".split()
 
     def run() -> float:
         rows = rows_starting(place.pair(13337, words, words), count)
         if chosen is Unit.MICROSECONDS:
-            return statistics.mean(row[3] for row in rows)
+            return rows[0][3]
         return from_rate(rows[0][5] * MIB / size, size, chosen)
 
     return Probe(f"{words} {place} {chosen}", chosen, run)
@@ -175,6 +172,16 @@ def mpi(operation: str, size: int, over_verbs: bool) -> Probe:
     if over_verbs:
         return on_device(f"mpirun -n 2 {OVER_UCX} -x UCX_TLS=rc_verbs,ud_verbs,self {job}")
     return program(f"mpirun -n 2 --mca pml ob1 --mca btl self,vader {job}")
+
+
+def crowd(over_verbs: bool, yields: bool) -> Probe:
+    """Eight ranks in step on two cores, through UCX. Unless it `yields`, Open MPI only spins."""
+    transports = "rc_verbs,ud_verbs" if over_verbs else "sm"
+    command = (
+        f"mpirun -n 8 --oversubscribe --bind-to none --mca mpi_yield_when_idle {yields:d}"
+        f" {OVER_UCX} -x UCX_TLS={transports},self bench_mpi all-reduce 8 {5000 if yields else 50}"
+    )
+    return on_device(command) if over_verbs else program(command)
 
 
 def lnet(size: int, options: str) -> Probe:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from places import NO_DIRECT_PATH, Crowd, Guest, TwoHosts
+from places import NO_DIRECT_PATH, Guest, TwoHosts
 from probes import (
     ANYVERBS,
     MIB,
     Probe,
     Unit,
+    crowd,
     in_guest,
     libfabric,
     lnet,
@@ -113,8 +114,9 @@ def growth() -> Iterator[Row]:
     idle = traffic(8, "--write --idle-qps 10000 --idle-regions 100000")
     yield Row("10,000 idle QPs and 100,000 MRs, 8 B", idle, "none", traffic(8, "--write"), 0.6)
     yield Row("two threads on one core, 8 B", traffic(8, "--threads 2"), "one", traffic(8))
-    crowd = perftest("ib_send_lat", 8, Crowd(4), count=20000)
-    yield Row("8 processes, `ib_send_lat`", crowd, "UCX sm", ucx("tag_lat", 8, Crowd(4)), 1)
+    for manner, yields, target in (("spinning", False, 1), ("yielding when idle", True, None)):
+        work = f"all-reduce of 8 B by 8 processes, {manner}"
+        yield Row(work, crowd(True, yields), "UCX sm", crowd(False, yields), target)
 
 
 def variations() -> Iterator[Row]:
