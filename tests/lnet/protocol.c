@@ -225,6 +225,15 @@ TEST(a_connect_that_gets_no_answer_times_out)
 	assert_true(world.now < 52 * SECOND);
 }
 
+TEST(a_connect_is_not_timed_while_it_waits_for_its_own_user_to_poll)
+{
+	struct station *client = CLIENT(LOW_NID), *server = LISTENER(HIGH_NID);
+
+	submit(client, server, true, SMALL);
+	world.now += 60 * SECOND;
+	expect_end(client, LNET_EVENT_ACK, 0);
+}
+
 /* Each of `count` transfers ends once, and then the connection. Returns how many failed. */
 static uint32_t expect_each_to_end_once(struct station *station, uint32_t count, int error)
 {
@@ -291,6 +300,28 @@ TEST(a_new_stamp_ends_the_connection_to_a_restarted_peer_at_once)
 	assert_true(world.now < 2 * SECOND);
 }
 
+TEST(a_restarted_peer_that_had_two_connections_is_reported_once)
+{
+	uint32_t doubled = 0;
+
+	for (uint64_t seed = 0; seed < 100; seed++) {
+		struct station *survivor, *peer;
+
+		world_reset(seed);
+		survivor = LISTENER(LOW_NID);
+		peer = LISTENER(HIGH_NID);
+		flood_each_other(survivor, peer, 2, seed);
+		world_run(10 * MILLISECOND);
+		doubled += world.channels == 4;
+		survivor->taken = survivor->count;
+		world_crash(peer);
+		submit(LISTENER(HIGH_NID), survivor, true, SMALL);
+		expect_end(survivor, LNET_EVENT_DISCONNECT, ESTALE);
+		expect_end(survivor, LNET_EVENT_PUT, 0);
+	}
+	assert_true(doubled > 0);
+}
+
 TEST(an_idle_connection_is_kept_alive_and_a_dead_one_is_noticed)
 {
 	struct station *client = CLIENT(LOW_NID), *server = LISTENER(HIGH_NID);
@@ -303,6 +334,23 @@ TEST(an_idle_connection_is_kept_alive_and_a_dead_one_is_noticed)
 	assert_int_equal(world.messages[MESSAGE_NOOP], 2 * 3);
 	world_crash(server);
 	expect_end(client, LNET_EVENT_DISCONNECT, ETIMEDOUT);
+}
+
+TEST(keepalives_do_not_use_up_the_receives_of_a_peer_that_is_not_polling)
+{
+	struct station *client = CLIENT(LOW_NID), *server = LISTENER(HIGH_NID);
+
+	expect_traffic(client, server);
+	world.tick = 100 * MILLISECOND;
+	client->is_frozen = true;
+	expect_silence(server, 3000 * SECOND);
+	client->is_frozen = false;
+	expect_traffic(client, server);
+
+	client->is_frozen = true;
+	expect_silence(server, 1000 * SECOND);
+	world_crash(client);
+	expect_end(server, LNET_EVENT_DISCONNECT, ETIMEDOUT);
 }
 
 TEST(a_peer_that_stops_returning_credits_times_out)
@@ -325,6 +373,30 @@ TEST(a_long_queue_that_keeps_moving_never_times_out)
 
 	flood_each_other(a, LISTENER(HIGH_NID, .timeout_ms = 20), 2000, 1);
 	assert_true(world.now > SECOND + 60 * MILLISECOND);
+}
+
+/* The server's own requests take every other credit, so it falls behind with its ACKs. */
+TEST(a_peer_with_a_deep_queue_is_not_blamed_for_the_acks_that_we_owe)
+{
+	enum {
+		COUNT = 200000
+	};
+	struct station *a = LISTENER(LOW_NID), *b = LISTENER(HIGH_NID);
+	struct lnet_request to_b = request_for(block_attach(block_create(a, 1, 1, 1), 0, 0), b, 0);
+	struct lnet_request to_a = request_for(block_attach(block_create(b, 1, 1, 1), 0, 0), a, 0);
+
+	expect_traffic(a, b);
+	to_a.acknowledge = false;
+	for (int i = 0; i < COUNT; i++)
+		assert_false(lnet_put(a->node, &to_b) || lnet_put(b->node, &to_a));
+	for (int acknowledged = 0; acknowledged < COUNT;) {
+		struct lnet_event event = next_event(a);
+
+		assert_int_equal(event.status, 0);
+		acknowledged += event.type == LNET_EVENT_ACK;
+		if (a->taken == a->count)
+			a->taken = a->count = b->taken = b->count = 0;
+	}
 }
 
 TEST(a_small_request_that_matches_nothing_times_out_alone)
@@ -482,11 +554,15 @@ int main(void)
 		CASE(a_client_finds_a_server_that_may_not_bind_the_lustre_port),
 		CASE(with_no_listener_transfers_fail_within_two_seconds),
 		CASE(a_connect_that_gets_no_answer_times_out),
+		CASE(a_connect_is_not_timed_while_it_waits_for_its_own_user_to_poll),
 		CASE(a_peer_that_dies_at_any_moment_fails_each_transfer_once_and_may_return),
 		CASE(a_new_stamp_ends_the_connection_to_a_restarted_peer_at_once),
+		CASE(a_restarted_peer_that_had_two_connections_is_reported_once),
 		CASE(an_idle_connection_is_kept_alive_and_a_dead_one_is_noticed),
+		CASE(keepalives_do_not_use_up_the_receives_of_a_peer_that_is_not_polling),
 		CASE(a_peer_that_stops_returning_credits_times_out),
 		CASE(a_long_queue_that_keeps_moving_never_times_out),
+		CASE(a_peer_with_a_deep_queue_is_not_blamed_for_the_acks_that_we_owe),
 		CASE(a_small_request_that_matches_nothing_times_out_alone),
 		CASE(memory_that_cannot_be_mapped_fails_only_its_transfer),
 		CASE(data_that_has_arrived_counts_although_its_sender_leaves_at_once),

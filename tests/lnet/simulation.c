@@ -316,6 +316,8 @@ static void transmit(struct channel *channel, const struct item *item)
 		chain->enable->is_in_force = true;
 	if (chain->revoke) {
 		chain->revoke->is_in_force = false;
+	} else if (chain->is_probe) {
+		assert_int_equal(item->length, 0);
 	} else if ((chain->write && !write_remotely(chain)) || !channel->other->receives) {
 		assert_true(world.forgives);
 		channel->is_broken = true;

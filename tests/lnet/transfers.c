@@ -250,6 +250,35 @@ TEST(a_killed_peer_fails_each_pending_transfer_once_and_traffic_resumes_when_it_
 	assert_int_equal(lnet_buffer_destroy(block->buffer), 0);
 }
 
+TEST(a_server_that_leaves_in_mid_handshake_has_refused)
+{
+	struct station *client = CLIENT(LOW_NID, .port = 5000);
+	struct station *server = LISTENER(HIGH_NID, .port = 5000);
+	struct lnet_request request = request_for(block_create(client, 100, 1, 1), server, 0);
+	struct lnet_event event;
+
+	assert_int_equal(lnet_put(client->node, &request), 0);
+	assert_int_equal(lnet_poll(client->node, &event, 1, 50), 0);
+	station_close(server);
+	expect_end(client, LNET_EVENT_ACK, ECONNREFUSED);
+}
+
+TEST(a_peer_that_is_not_polling_outlasts_many_keepalives)
+{
+	struct station *client = CLIENT(LOW_NID, .queue_depth = 2);
+	struct station *server = LISTENER(HIGH_NID, .keepalive_ms = 1, .timeout_ms = 5000);
+	struct lnet_request request = request_for(block_create(client, 100, 1, 1), server, 0);
+	struct lnet_event event;
+
+	block_attach(block_create(server, 100, 1, 2), 0, 0);
+	for (int round = 0; round < 2; round++) {
+		assert_int_equal(lnet_put(client->node, &request), 0);
+		expect_end(client, LNET_EVENT_ACK, 0);
+		expect_end(server, LNET_EVENT_PUT, 0);
+		assert_int_equal(lnet_poll(server->node, &event, 1, 50), 0);
+	}
+}
+
 static void expect_refusal(struct station *station, struct lnet_request request, int error)
 {
 	errno = 0;
@@ -330,6 +359,8 @@ int main(void)
 		CASE(clients_that_share_a_nid_are_told_apart),
 		CASE(a_node_reaches_itself),
 		CASE(a_killed_peer_fails_each_pending_transfer_once_and_traffic_resumes_when_it_returns),
+		CASE(a_server_that_leaves_in_mid_handshake_has_refused),
+		CASE(a_peer_that_is_not_polling_outlasts_many_keepalives),
 		CASE(bad_requests_are_refused_and_have_no_event),
 		CASE(bad_options_buffers_and_matches_are_refused),
 	};

@@ -31,9 +31,16 @@ struct connection *connection_create(struct peer *peer, enum connection_state st
 	for (int i = 0; i < QUEUE_COUNT; i++)
 		list_init(&connection->queues[i]);
 	list_append(&peer->connections, &connection->in_peer);
+	connection_allow_time(connection);
+	return connection;
+}
+
+void connection_allow_time(struct connection *connection)
+{
+	struct lnet_node *node = connection->node;
+
 	timer_start(&node->connection_timers, &connection->timer,
 		    fabric_now(node->fabric) + node->timeout);
-	return connection;
 }
 
 /* A node may answer to many NIDs, so each connection has its own reply to a ping. */
@@ -122,7 +129,7 @@ void connection_destroy(struct connection *connection)
 	farewell->event.type = LNET_EVENT_DISCONNECT;
 	farewell->event.peer = connection->peer->id;
 	farewell->is_silent = connection->state != CONNECTION_ESTABLISHED ||
-			      (peer_is_up(connection->peer) && connection->error != ESTALE);
+			      peer_is_up(connection->peer, connection->remote.stamp);
 	transfer_abort(node, farewell, connection->error);
 	free(connection);
 }

@@ -42,6 +42,7 @@ struct connection {
 	uint32_t owed;         /* credits to return */
 	uint32_t granted;      /* credits that the peer holds, as far as we know */
 	uint32_t noops;        /* posted and not complete */
+	uint32_t keepalives;   /* sent since the peer's last message */
 	uint32_t backlog;      /* queued steps that the peer has caused */
 	enum queue turn;
 	struct list queues[QUEUE_COUNT];

@@ -53,7 +53,8 @@ struct chain {
 	const struct descriptor *write; /* if not NULL, receives the first `length` of `enable` */
 	uint32_t length;
 	uint32_t message_bytes; /* are sent from the reserved space; or, with 0, */
-	struct mapping *revoke; /* this sink is taken away from the peer */
+	struct mapping *revoke; /* this sink is taken away from the peer; or */
+	bool is_probe;          /* an empty write, which needs no receive, asks if it is alive */
 };
 
 /* Space for the next message, or NULL while a chain with that many writes would not fit. */
@@ -75,6 +76,8 @@ void mapping_close(struct mapping *mapping, uint32_t received, bool channel_fail
 
 /* The protocol's side. */
 
+/* Starts afresh the time for connecting, after a step that has waited for our own user to poll. */
+void connection_allow_time(struct connection *connection);
 void handshake_on_route(struct connection *connection, uint32_t local_address);
 /* Must call channel_accept() or channel_reject(). */
 void handshake_on_request(struct lnet_node *node, struct channel *channel, uint32_t local_address,

@@ -62,6 +62,7 @@ void handshake_on_route(struct connection *connection, uint32_t local_address)
 	uint8_t greeting[MESSAGE_GREETING_BYTES];
 	int error;
 
+	connection_allow_time(connection);
 	connection->local.nid = nid_with_address(connection->remote.nid, local_address);
 	write_greeting(greeting, connection, MESSAGE_CONNREQ);
 	error = channel_connect(connection->channel, connection->limits.queue_depth, greeting);

@@ -50,10 +50,11 @@ void peer_destroy(struct peer *peer, int error)
 	peer_release(peer);
 }
 
-bool peer_is_up(const struct peer *peer)
+bool peer_is_up(const struct peer *peer, uint64_t stamp)
 {
 	list_for_each(struct connection, connection, &peer->connections, in_peer)
-		if (connection->state == CONNECTION_ESTABLISHED)
+		if (connection->state == CONNECTION_ESTABLISHED &&
+		    connection->remote.stamp == stamp)
 			return true;
 	return false;
 }

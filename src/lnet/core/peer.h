@@ -28,8 +28,8 @@ void peer_release(struct peer *peer);
 /* Fails everything that the peer has, and frees it. */
 void peer_destroy(struct peer *peer, int error);
 
-/* Whether a connection is established, if perhaps doomed. */
-bool peer_is_up(const struct peer *peer);
+/* Whether a connection to this incarnation is established, if perhaps doomed. */
+bool peer_is_up(const struct peer *peer, uint64_t stamp);
 void peer_send(struct peer *peer, struct transfer *transfer);
 void peer_on_established(struct peer *peer, struct connection *connection);
 /* Closes a doomed connection, and decides what becomes of the transfers that wait. */

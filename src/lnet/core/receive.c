@@ -279,6 +279,7 @@ void connection_on_receive(struct connection *connection, const uint8_t *bytes, 
 	/* The first message can overtake the CM's word that the connection is up. */
 	if (connection->state == CONNECTION_ACCEPTING)
 		connection_establish(connection);
+	connection->keepalives = 0;
 	message.sink.fragments = fragments;
 	offence = message_decode(&message, bytes, length) ?: dispatch(connection, &message);
 	if (offence)

@@ -87,6 +87,8 @@ static void post(struct connection *connection, struct chain *chain, struct mess
 		chain->message_bytes = message_encode(space, message);
 		connection->granted += connection->owed;
 		connection->owed = 0;
+	}
+	if (!chain->revoke) {
 		connection->wants_noop = false;
 		connection->last_post = connection->node->now;
 	}
@@ -219,6 +221,9 @@ static bool post_next(struct connection *connection)
 	/* Nothing overtakes a chain that waits for room, or a long one could wait for ever. */
 	if (!list_is_empty(&connection->queues[QUEUE_FREE]))
 		return post_first(connection, QUEUE_FREE);
+	/* The peer is not to blame for answers that wait behind our own requests. */
+	if (connection->backlog > MAX_BACKLOG / 2)
+		return post_first(connection, QUEUE_RESPONSES);
 	for (int tries = 0; tries < 2; tries++) {
 		connection->turn =
 			connection->turn == QUEUE_REQUESTS ? QUEUE_RESPONSES : QUEUE_REQUESTS;
@@ -241,6 +246,12 @@ static void post_noop_if_due(struct connection *connection)
 		return;
 	connection->noops++;
 	connection->last_noop = connection->node->now;
+	/* A peer that is not polling posts no new receives. */
+	if (!owes_half && connection->keepalives == MAX_NOOPS) {
+		post(connection, &(struct chain){ .is_probe = true }, NULL, space);
+		return;
+	}
+	connection->keepalives += !owes_half;
 	post(connection, &(struct chain){ 0 }, &(struct message){ .type = MESSAGE_NOOP }, space);
 }
 

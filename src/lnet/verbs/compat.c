@@ -320,6 +320,13 @@ const char *fabric_registration(const struct fabric *fabric)
 int compat_post(const struct fabric *fabric, struct ibv_qp *qp, const struct chain *chain,
 		struct ibv_sge *message, uint64_t wr_id)
 {
+	if (chain->is_probe) {
+		struct ibv_send_wr *bad, probe = { .wr_id = wr_id,
+						   .opcode = IBV_WR_RDMA_WRITE,
+						   .send_flags = IBV_SEND_SIGNALED };
+
+		return ibv_post_send(qp, &probe, &bad);
+	}
 	return fabric->technique->post(qp, chain, message, wr_id);
 }
 

@@ -144,9 +144,13 @@ static void on_request(struct fabric *fabric, const struct notice *notice)
 
 static void on_rejected(struct connection *connection, const struct notice *notice)
 {
-	if (notice->status == CM_CONSUMER)
+	static const uint8_t nothing[sizeof(notice->data)];
+	/* For a listener that has left, the CM rejects in its name, with no data but padding. */
+	bool has_data = memcmp(notice->data, nothing, notice->length) != 0;
+
+	if (notice->status == CM_CONSUMER && has_data)
 		handshake_on_rejected(connection, reject_decode(notice->data, notice->length));
-	else if (notice->status == CM_INVALID_SERVICE)
+	else if (notice->status == CM_CONSUMER || notice->status == CM_INVALID_SERVICE)
 		handshake_on_rejected(connection, (struct reject){ .reason = REJECT_NO_LISTENER });
 	else if (notice->status == CM_STALE_CONNECTION)
 		handshake_on_rejected(connection, (struct reject){ .reason = REJECT_STALE });
@@ -160,6 +164,7 @@ static void on_notice(struct channel *channel, const struct notice *notice)
 
 	switch (notice->type) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
+		connection_allow_time(connection);
 		if (rdma_resolve_route(channel->id, ROUTE_TIMEOUT_MS))
 			connection_fail(connection, errno);
 		break;
