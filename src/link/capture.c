@@ -121,10 +121,10 @@ void capture_burst(struct capture *capture, const struct route *route, const str
 		used += sizeof(record) + size;
 	}
 
-	ssize_t written = write(capture->file, capture->records, used);
+	int error = capture_file_append(capture->file, capture->records, used);
 
-	capture->has_failed = written != (ssize_t)used;
-	if (capture->has_failed)
+	capture->has_failed = error;
+	if (error)
 		explain("the capture ends here, because its file cannot be written: %s",
-			strerror(written < 0 ? errno : ENOSPC));
+			strerror(error));
 }

@@ -14,3 +14,5 @@ struct capture_record {
  * refusal, and leaves the file as it was, if it holds anything but a capture of the same kind.
  */
 int capture_file_open(const char *path, bool is_infiniband);
+/* Appends all of the bytes or none. Returns 0 or an errno value. */
+int capture_file_append(int file, const void *bytes, size_t size);

@@ -92,3 +92,26 @@ another_file_is_left_alone() {
 	expect folder 'No such file or directory'
 }
 check another_file_is_left_alone
+
+a_file_that_was_there_becomes_private() {
+	unprivileged touch open.pcap
+	run first anyverbs run --capture open.pcap true
+	[ "$(stat -c %a open.pcap)" = 600 ]
+}
+check a_file_that_was_there_becomes_private
+
+# a_full_file_ends_only_the_capture ROOM: the limit on file size leaves that many bytes.
+a_full_file_ends_only_the_capture() {
+	local size=$((200 << 20))
+	run first anyverbs run --capture "full$1.pcap" true
+	truncate -s $size "full$1.pcap"
+	start server anyverbs run ibv_rc_pingpong -g 1 -n 5
+	await_port 18515
+	run client prlimit --fsize=$((size + $1)) \
+		anyverbs run --capture "full$1.pcap" ibv_rc_pingpong -g 1 -n 5 127.0.0.1
+	finish server
+	expect client 'the capture ends here'
+	[ "$(stat -c %s "full$1.pcap")" = $size ]
+}
+check a_full_file_ends_only_the_capture 0
+check a_full_file_ends_only_the_capture 10
