@@ -99,7 +99,7 @@ __attribute__((constructor)) static void notice_working_directory(void)
 	char folder[PATH_MAX];
 	int saved = errno;
 
-	if (getcwd(folder, sizeof(folder)) && inside_tree(folder))
+	if (getcwd(folder, sizeof(folder)) && view_claims(folder))
 		atomic_store_explicit(&view_entered, true, memory_order_relaxed);
 	errno = saved;
 }
@@ -138,6 +138,24 @@ static const char *identify(int descriptor, char *room)
 		return NULL;
 	room[length] = '\0';
 	return inside_tree(room);
+}
+
+bool view_has_folder_of(int at, const char *path)
+{
+	char room[PATH_MAX];
+	int saved = errno;
+
+	if (view_claims(path))
+		return true;
+	snprintf(room, sizeof(room), "%s", path);
+
+	int folder = openat(at, dirname(room), O_PATH | O_DIRECTORY | O_CLOEXEC);
+	bool is_inside = folder >= 0 && identify(folder, room);
+
+	if (folder >= 0)
+		close(folder);
+	errno = saved;
+	return is_inside;
 }
 
 int view_fill(int descriptor)

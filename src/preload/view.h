@@ -45,6 +45,9 @@ const char *view_map(const char *path, char *room);
 /* The reverse, in place. Leaves any other path alone. */
 void view_unmap(char *path);
 
+/* Whether a file made at `path`, which may be relative to `at`, would lie in the view. */
+bool view_has_folder_of(int at, const char *path);
+
 /*
  * If `descriptor` is one of the tree's empty files, puts its contents in its place. Returns 0, or
  * an errno value with which the open must fail.

@@ -100,6 +100,7 @@ OLD_STAT(__fxstatat, fstatat,
 HIDES(open)
 HIDES(openat)
 HIDES(fopen)
+HIDES(getcwd)
 HIDES(readdir)
 HIDES(scandir)
 HIDES(realpath)
@@ -124,6 +125,7 @@ ALSO(scandir64, scandir)
 EXPORT int __open_2(const char *path, int flags);
 EXPORT int __openat_2(int at, const char *path, int flags);
 EXPORT char *__realpath_chk(const char *path, char *resolved, size_t limit);
+EXPORT char *__getcwd_chk(char *room, size_t size, size_t limit);
 _Noreturn void __chk_fail(void);
 /* clang-format on */
 
@@ -145,7 +147,7 @@ static COLD int view_open(int at, const char *path, int flags, unsigned int mode
 	int descriptor, error;
 
 	/* Even its owner adds nothing to the tree. */
-	if (view_claims(path))
+	if (flags & O_CREAT && view_has_folder_of(at, path))
 		flags &= ~O_CREAT;
 	MAP(path);
 	descriptor = NEXT(openat)(at, path, flags, mode);
@@ -192,7 +194,7 @@ EXPORT FILE *fopen(const char *path, const char *mode)
 
 	if (likely(!view_may_hold(path)))
 		return NEXT(fopen)(path, mode);
-	if (view_claims(path) && (*mode != 'r' || strchr(mode, '+'))) {
+	if ((*mode != 'r' || strchr(mode, '+')) && view_has_folder_of(AT_FDCWD, path)) {
 		errno = EACCES;
 		return NULL;
 	}
@@ -204,6 +206,22 @@ EXPORT FILE *fopen(const char *path, const char *mode)
 	fclose(file);
 	errno = error;
 	return NULL;
+}
+
+EXPORT char *getcwd(char *room, size_t size)
+{
+	char *path = NEXT(getcwd)(room, size);
+
+	if (path)
+		view_unmap(path);
+	return path;
+}
+
+char *__getcwd_chk(char *room, size_t size, size_t limit)
+{
+	if (limit < size)
+		__chk_fail();
+	return getcwd(room, size);
 }
 
 EXPORT struct dirent *readdir(DIR *folder)

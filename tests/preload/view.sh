@@ -54,15 +54,17 @@ any_route_to_a_file_reads_it() {
 	gives '4: ACTIVE' "sed -n p $roce/ports/1/state"
 	gives "$roce/ports/1/link_layer" "grep -rls Ethernet $roce/ports || true"
 	gives '-1' "cat \$(realpath $roce/device)/numa_node"
+	gives "$roce/ports" "cd $roce/ports; pwd -P"
+	gives '4: ACTIVE' "cd $roce/ports; cat \$(realpath 1/state)"
 	gives "['eth0'] Ethernet" "python3 -c 'import os; os.chdir(\"$roce\")
 print(os.listdir(\"device/net\"), open(\"ports/1/link_layer\").read().strip())'"
 }
 
 nothing_can_be_written_even_by_the_trees_owner() {
 	local file
-	for file in $roce/node_desc $roce/new; do
-		! anyverbs run sh -c "echo x >$file" 2>/dev/null || fail "the shell wrote $file"
-		! anyverbs run tee "$file" </dev/null 2>/dev/null || fail "tee opened $file"
+	for file in $roce/node_desc $roce/new new ports/new; do
+		! anyverbs run sh -c "cd $roce; echo x >$file" 2>/dev/null || fail "the shell wrote $file"
+		! anyverbs run env -C $roce tee "$file" </dev/null 2>/dev/null || fail "tee opened $file"
 	done
 	[ -z "$(find "$BUILD/lib/anyverbs/view" -name new -o -type f -size +0)" ]
 }
