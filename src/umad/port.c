@@ -14,6 +14,7 @@
 #include "umad/umad.h"
 #include "util/list.h"
 #include "util/local.h"
+#include "util/lock.h"
 
 struct port {
 	struct list link;
@@ -29,36 +30,67 @@ struct response {
 	ib_user_mad_t header; /* the MAD follows */
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock;
+static bool is_locked_for_fork;
 static struct list ports = LIST_EMPTY_AT(ports);
 
 /* Returns 0 with the lock held, or a refusal. */
 static int lock_port(int id, struct port **found)
 {
-	pthread_mutex_lock(&lock);
+	lock_take(&lock);
 	list_for_each(struct port, port, &ports, link) {
 		if (port->id == id) {
 			*found = port;
 			return 0;
 		}
 	}
-	pthread_mutex_unlock(&lock);
+	lock_release(&lock);
 	return refuse(EINVAL, "portid is %d, which umad_open_port did not give", id);
 }
 
 static int unlock(int error)
 {
-	pthread_mutex_unlock(&lock);
+	lock_release(&lock);
 	return error;
 }
 
+static void before_fork(void)
+{
+	is_locked_for_fork = lock_take_unless_interrupted(&lock);
+}
+
+static void after_fork(void)
+{
+	if (is_locked_for_fork)
+		lock_release(&lock);
+}
+
+/* After the device is open, so that a fork takes our lock before the device's, as calls do. */
+static void prepare_for_fork(void)
+{
+	pthread_atfork(before_fork, after_fork, after_fork);
+}
+
+/* A thread is cancelled only where it waits for a response. */
+#define UNCANCELLED(work)                                                                          \
+	__extension__({                                                                            \
+		int state_, error_;                                                                \
+                                                                                                   \
+		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state_);                           \
+		error_ = (work);                                                                   \
+		pthread_setcancelstate(state_, NULL);                                              \
+		error_;                                                                            \
+	})
+
 static int open_port(const char *name, int number, int *id)
 {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct ibv_context *context;
 	int error = adapter_open(name, number, &context);
 
 	if (error)
 		return error;
+	pthread_once(&once, prepare_for_fork);
 
 	struct port *port = calloc(1, sizeof(*port));
 
@@ -72,7 +104,7 @@ static int open_port(const char *name, int number, int *id)
 	port->id = *id;
 	port->context = context;
 	list_init(&port->responses);
-	pthread_mutex_lock(&lock);
+	lock_take(&lock);
 	list_append(&ports, &port->link);
 	return unlock(0);
 }
@@ -108,7 +140,7 @@ static int close_port(int id)
 
 EXPORT int umad_close_port(int portid)
 {
-	return UMAD_CALL(close_port(portid));
+	return UMAD_CALL(UNCANCELLED(close_port(portid)));
 }
 
 EXPORT int umad_get_fd(int portid)
@@ -258,11 +290,17 @@ static int send_request(int id, int agent, const ib_user_mad_t *umad, int length
 
 	if (error)
 		return error;
-	error = check_request(port, umad, length);
+	/* The service may take long to answer, and other calls must not wait for that. */
+	error = unlock(check_request(port, umad, length));
 	if (!error)
 		error = ask_administrator(memcpy(&request, umad->data, (size_t)length), &response);
 	if (error)
-		return unlock(error);
+		return error;
+	error = lock_agent(id, agent, &port);
+	if (error) {
+		free(response);
+		return error;
+	}
 	response->header.agent_id = (uint32_t)agent;
 	response->header.length = (uint32_t)(sizeof(*umad) + response->length);
 	response->header.addr = umad->addr;
@@ -277,7 +315,7 @@ static int send_request(int id, int agent, const ib_user_mad_t *umad, int length
 EXPORT int umad_send(int portid, int agentid, void *umad, int length, int timeout_ms,
 		     UNUSED int retries)
 {
-	return UMAD_CALL(send_request(portid, agentid, umad, length, timeout_ms != 0));
+	return UMAD_CALL(UNCANCELLED(send_request(portid, agentid, umad, length, timeout_ms != 0)));
 }
 
 static int await_response(int id, int timeout_ms)
@@ -323,7 +361,7 @@ static int receive(int id, ib_user_mad_t *umad, int *length, int timeout_ms)
 		error = await_response(id, timeout_ms);
 	if (!error)
 		error = lock_port(id, &port);
-	return error ? error : unlock(take_response(port, umad, length));
+	return error ? error : unlock(UNCANCELLED(take_response(port, umad, length)));
 }
 
 EXPORT int umad_recv(int portid, void *umad, int *length, int timeout_ms)

@@ -1,6 +1,8 @@
 /* libibumad's calls, from node 3 of a ring of six. */
 #include <errno.h>
 #include <infiniband/umad_sa.h>
+#include <pthread.h>
+#include <stdatomic.h>
 
 #include "support/fixture.h"
 
@@ -75,6 +77,56 @@ TEST(only_the_device_and_its_port_are_found)
 	assert_int_equal(umad_release_port(&description), 0);
 }
 
+static void *exchange_while_cancelled(void *is_done)
+{
+	int length = TABLE_BYTES;
+
+	pthread_cancel(pthread_self());
+	*(bool *)is_done = umad_send(port, agent, buffer, MAD_BYTES, 1000, 0) == 0 &&
+			   umad_recv(port, buffer, &length, 0) == agent;
+	umad_poll(port, -1);
+	return NULL;
+}
+
+TEST(a_thread_is_cancelled_only_where_it_waits)
+{
+	bool is_done = false;
+	pthread_t thread;
+	void *result;
+
+	assert_int_equal(pthread_create(&thread, NULL, exchange_while_cancelled, &is_done), 0);
+	pthread_join(thread, &result);
+	assert_true(is_done && result == PTHREAD_CANCELED);
+}
+
+static void *keep_sending(void *is_over)
+{
+	while (!*(atomic_bool *)is_over)
+		umad_send(port, agent, buffer, MAD_BYTES, 0, 0);
+	return NULL;
+}
+
+static void register_an_agent(UNUSED struct process parent, UNUSED void *argument)
+{
+	assert_true(umad_register(port, UMAD_CLASS_SUBN_ADM, UMAD_SA_CLASS_VERSION, 1, NULL) >= 0);
+}
+
+TEST(a_child_that_is_forked_during_a_send_finds_no_lock_held)
+{
+	atomic_bool is_over = false;
+	pthread_t thread;
+
+	assert_int_equal(pthread_create(&thread, NULL, keep_sending, &is_over), 0);
+	for (int i = 0; i < 20; i++) {
+		struct process child = child_start(register_an_agent, NULL);
+
+		assert_true(is_readable(child.socket, PATIENCE_MS));
+		child_finish(child);
+	}
+	is_over = true;
+	pthread_join(thread, NULL);
+}
+
 #define PORT_TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -83,6 +135,8 @@ int main(void)
 		PORT_TEST(a_table_that_does_not_fit_waits_for_a_larger_buffer),
 		PORT_TEST(a_request_that_cannot_be_served_is_refused),
 		PORT_TEST(only_the_device_and_its_port_are_found),
+		PORT_TEST(a_thread_is_cancelled_only_where_it_waits),
+		PORT_TEST(a_child_that_is_forked_during_a_send_finds_no_lock_held),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
