@@ -141,11 +141,16 @@ static uint16_t find_paths(struct exchange *exchange)
 					    .dlid = lid_at(subnet, to, pair % to.count),
 					    .pkey = mask & PATH_PKEY ? be16toh(wanted.pkey) : 0 };
 
-		if (!subnet_find_path(subnet, &query, &path) || !satisfies(&path, &wanted, mask))
-			continue;
-		if (mask & PATH_SERVICE_ID)
-			path.service_id = wanted.service_id;
-		add_record(exchange, &path, sizeof(path));
+		for (bool exists = subnet_find_path(subnet, &query, &path); exists;
+		     exists = !query.pkey && subnet_next_partition(subnet, &path)) {
+			if (!satisfies(&path, &wanted, mask))
+				continue;
+			if (mask & PATH_SERVICE_ID)
+				path.service_id = wanted.service_id;
+			add_record(exchange, &path, sizeof(path));
+			if (!is_table)
+				break;
+		}
 	}
 	if (is_table || exchange->count == 1)
 		return 0;

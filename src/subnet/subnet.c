@@ -138,3 +138,11 @@ bool subnet_find_path(const struct subnet *subnet, const struct path_query *quer
 			torus_sl(&subnet->torus, (uint16_t)source.lid, (uint16_t)destination.lid));
 	return subnet->kind != SUBNET_RECORDS || find_listed(subnet, !query->pkey, record);
 }
+
+bool subnet_next_partition(const struct subnet *subnet, struct ibv_path_record *record)
+{
+	uint16_t partition = be16toh(record->pkey) & PARTITION;
+
+	record->pkey = htobe16(partition - 1);
+	return subnet->kind == SUBNET_RECORDS && partition && find_listed(subnet, true, record);
+}

@@ -69,6 +69,8 @@ bool subnet_find_node(const struct subnet *subnet, uint32_t lid, const union ibv
 /* Returns false if there is no such path. An open P_Key prefers the default partition. */
 bool subnet_find_path(const struct subnet *subnet, const struct path_query *query,
 		      struct ibv_path_record *record);
+/* Replaces a path with the same two nodes' in the next lower partition, if they have one. */
+bool subnet_next_partition(const struct subnet *subnet, struct ibv_path_record *record);
 
 /* By source LID, then destination LID, then falling partition. */
 int subnet_record_order(const void *a, const void *b);

@@ -83,6 +83,14 @@ saquery_gets_back_what_opensm_gave_it() {
 	expect nodes 'not supported'
 }
 
+saquery_lists_each_partition_of_a_pair() {
+	anyverbs path -s torus:6 1 1 >/tmp/one.txt
+	sed '/pkey/s/0xFFFF/0x8001/I' /tmp/one.txt | cat /tmp/one.txt - >/tmp/partitions.txt
+	run all anyverbs run --subnet /tmp/partitions.txt saquery -p
+	expect all 'pkey\.+0x8001'
+	cmp /tmp/all.log /tmp/partitions.txt
+}
+
 perftest_joins_a_group_through_the_sa() {
 	start server anyverbs run --subnet torus:6 --node 6 "$1" -c UD -g -n 100
 	await_port 18515
@@ -105,5 +113,6 @@ check the_connection_manager_uses_the_path "$ring" 11
 check the_connection_manager_fails_without_a_path
 check ibstat_and_ibstatus_show_the_node
 check saquery_gets_back_what_opensm_gave_it
+check saquery_lists_each_partition_of_a_pair
 check perftest_joins_a_group_through_the_sa ib_send_lat
 check perftest_joins_a_group_through_the_sa ib_send_bw
