@@ -40,6 +40,7 @@ int command_devices(int argc, char **argv)
 
 	argp_parse(&parser, argc, argv, 0, NULL, NULL);
 	environment_enter();
+	unsetenv("ANYVERBS_CAPTURE"); /* there is no traffic, and a file suits only one kind */
 	chosen = getenv(DEVICE_VARIABLE);
 	/* An option may imply a kind. */
 	if ((chosen && *chosen) || settings()->device != DEVICE_ROCE)
@@ -47,6 +48,8 @@ int command_devices(int argc, char **argv)
 	for (const char *const *kind = device_kind_names; *kind; kind++) {
 		if (kind == &device_kind_names[DEVICE_IB] && settings()->network[0])
 			continue; /* it cannot use the network */
+		if (kind == &device_kind_names[DEVICE_EFA] && settings()->profile.is_loaded)
+			continue; /* it takes no profile */
 		if (kind != device_kind_names)
 			putchar('\n');
 		fflush(stdout);

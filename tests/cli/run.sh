@@ -58,6 +58,8 @@ devices_describes_every_kind_or_the_chosen_one() {
 	run one anyverbs devices --device ib
 	expect one '^  lid +[1-9]'
 	expect_no one any_roce0
+	run options anyverbs devices --profile rxe --capture devices.pcap
+	expect options '^any_ib0 '
 }
 
 a_command_parted_from_its_libraries_says_so() {
