@@ -137,6 +137,7 @@ static int greet(struct control *control)
 	ours.device = settings()->device;
 	ours.features = CONTROL_FEATURES;
 	ours.token = control->token;
+	ours.only_looks = control->options.only_if_running;
 
 	int error = exchange(control, &call);
 

@@ -69,13 +69,14 @@ enum {
 struct control_greeting {
 	uint32_t protocol;
 	char package[CONTROL_PACKAGE_BYTES];
-	uint64_t features; /* a bit for each family that the sender speaks */
-	uint32_t device;   /* from the client: its enum device_kind */
-	int32_t pid;       /* the sender's, as it sees it */
-	uint64_t token;    /* from the client: what the name of its member socket ends with */
+	uint64_t features;   /* a bit for each family that the sender speaks */
+	uint32_t device;     /* from the client: its enum device_kind */
+	int32_t pid;         /* the sender's, as it sees it */
+	uint64_t token;      /* from the client: what the name of its member socket ends with */
+	uint64_t only_looks; /* from the client: it is no reason for the service to stay on */
 };
 
-/* This process's greeting, but for `features`, `device` and `token`. */
+/* This process's greeting, as far as `protocol`, `package` and `pid` go. */
 struct control_greeting control_greeting(void);
 
 /* Both return 0 or an errno value: EAGAIN if they would block, EPIPE if the other end is gone. */

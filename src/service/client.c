@@ -241,8 +241,11 @@ static void destroy(struct client *client)
 		drop_first_parcel(client);
 	watch_end(service_epoll, &client->watch);
 	close_descriptor(&client->status_memory);
+	if (client->greeting.only_looks)
+		loop_release_visitor();
+	else
+		loop_release();
 	free(client);
-	loop_release();
 }
 
 /* Returns false if there was nothing to read, or the client is gone. */

@@ -8,6 +8,8 @@ int loop_run(int listener);
 /* The service stays for as long as something holds it. */
 void loop_hold(void);
 void loop_release(void);
+/* The same for a holder that only looked, which leaves the time of exit as it was. */
+void loop_release_visitor(void);
 
 /* Takes over a connected socket. */
 void client_create(int socket, pid_t pid);

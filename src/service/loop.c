@@ -14,6 +14,7 @@ int service_epoll = -1;
 static struct timers alarms;
 static struct watch door;
 static size_t holds;
+static uint64_t stays_until;
 static bool is_finished;
 
 void alarm_set(struct alarm *alarm, uint64_t deadline)
@@ -37,10 +38,16 @@ void loop_hold(void)
 	alarm_set(&idle, NEVER);
 }
 
-void loop_release(void)
+void loop_release_visitor(void)
 {
 	if (--holds == 0)
-		alarm_set(&idle, clock_now() + LINGER);
+		alarm_set(&idle, stays_until);
+}
+
+void loop_release(void)
+{
+	stays_until = clock_now() + LINGER;
+	loop_release_visitor();
 }
 
 static void reopen_door(UNUSED struct alarm *alarm)

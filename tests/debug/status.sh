@@ -86,3 +86,12 @@ the_subnet_is_there_while_a_program_is_on_it() {
 	stop server
 }
 check the_subnet_is_there_while_a_program_is_on_it
+
+watching_does_not_keep_the_service() {
+	start top anyverbs top --interval 0.1
+	run program anyverbs run ibv_devinfo
+	await status_has '.service == null'
+	! has_ended top || fail 'top ended with the service'
+	stop top
+}
+check watching_does_not_keep_the_service

@@ -91,6 +91,11 @@ void loop_release(void)
 	require(holds--);
 }
 
+void loop_release_visitor(void)
+{
+	loop_release();
+}
+
 static void hear(struct caller *caller)
 {
 	struct control_message message;
