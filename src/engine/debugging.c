@@ -23,7 +23,7 @@ static void set_port(struct engine *engine, bool is_up)
 	unsigned before = is_up ? atomic_fetch_and(&faults_condition, ~FAULTS_PORT_DOWN)
 				: atomic_fetch_or(&faults_condition, FAULTS_PORT_DOWN);
 
-	engine->debugging.port_up_at = NEVER;
+	faults_port_up_at = NEVER;
 	if (is_up == !!(before & FAULTS_PORT_DOWN))
 		event_raise_all(&engine->device,
 				is_up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
@@ -39,7 +39,7 @@ static void strike(struct engine *engine, const struct fault_rule *rule)
 	if (rule->kind == FAULT_PORT) {
 		set_port(engine, rule->is_up);
 		if (rule->duration)
-			engine->debugging.port_up_at = clock_now() + rule->duration;
+			faults_port_up_at = clock_now() + rule->duration;
 	} else if (!(atomic_fetch_or(&faults_condition, FAULTS_DEVICE_DEAD) & FAULTS_DEVICE_DEAD)) {
 		explain("the device fails, and all its QPs, as the fault \"%s\" asks", rule->text);
 		event_raise_all(&engine->device, IBV_EVENT_DEVICE_FATAL);
@@ -49,14 +49,13 @@ static void strike(struct engine *engine, const struct fault_rule *rule)
 
 static void run_timed_rules(struct engine *engine)
 {
-	struct debugging *debugging = &engine->debugging;
 	uint64_t now = clock_now(), next;
 
-	if (debugging->port_up_at <= now)
+	if (faults_port_up_at <= now)
 		set_port(engine, true);
 	for (struct fault_rule rule; faults_fire_due(now, &rule, &next);)
 		strike(engine, &rule);
-	watch_set_timer(&debugging->clock, min_u64(next, debugging->port_up_at));
+	watch_set_timer(&engine->debugging.clock, min_u64(next, faults_port_up_at));
 }
 
 static void on_time(struct watch *watch, UNUSED uint32_t events)
@@ -147,7 +146,6 @@ int debugging_start(struct engine *engine)
 			  .notice = change_rules,
 			  .restate = share_capture },
 		.clock = { -1, on_time },
-		.port_up_at = NEVER,
 		.is_strict = settings()->strict,
 	};
 	control_add_user(&engine->service, &debugging->user);
@@ -173,9 +171,6 @@ void debugging_finish(struct engine *engine)
 	struct debugging *debugging = &engine->debugging;
 
 	faults_report_to(NULL);
-	/* The rules outlive the engine, but this timer does not. */
-	if (debugging->tap && debugging->port_up_at != NEVER)
-		atomic_fetch_and(&faults_condition, ~FAULTS_PORT_DOWN);
 	if (debugging->tap) {
 		watch_end(engine->epoll, &debugging->clock);
 		tap_destroy(debugging->tap);

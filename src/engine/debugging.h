@@ -12,8 +12,7 @@ struct debugging {
 	struct tap *tap; /* NULL while nothing is being debugged, which is all that hot paths ask */
 	struct capture *capture;
 	struct control_user user;
-	struct watch clock;  /* for the rules that have a time; it comes with the tap */
-	uint64_t port_up_at; /* or NEVER */
+	struct watch clock; /* for the rules that have a time; it comes with the tap */
 	bool is_strict;
 };
 

@@ -95,14 +95,25 @@ static void handle_counters(struct request *request)
 static void handle_faults(struct request *request)
 {
 	const struct status_faults *change = request->body;
+	struct client *found = NULL;
 
 	list_for_each(struct client, client, &service_clients, link) {
-		if (has_board(client) && client_pid(client) == change->pid) {
-			client_notify(client, STATUS_FAULTS, change, sizeof(*change), -1);
+		if (!has_board(client) || client_pid(client) != change->pid)
+			continue;
+		if (found) {
+			request_refuse(request, ENOTUNIQ,
+				       "programs in several PID namespaces have the ID %d; give "
+				       "the one that you mean --fault when it starts",
+				       change->pid);
 			return;
 		}
+		found = client;
 	}
-	request_refuse(request, ESRCH, "process %d does not have the device open", change->pid);
+	if (found)
+		client_notify(found, STATUS_FAULTS, change, sizeof(*change), -1);
+	else
+		request_refuse(request, ESRCH, "process %d does not have the device open",
+			       change->pid);
 }
 
 static void client_gone(struct client *client)

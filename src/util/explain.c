@@ -111,7 +111,7 @@ int call_check_faults(const char *name)
 	if (faults_condition & FAULTS_DEVICE_DEAD && strncmp(name, "ibv_", 4) == 0 &&
 	    !is_release(name) && !strstr(name, "_post_"))
 		return refuse(EIO, "the device has had a fatal error, as the fault \"fatal\" asks");
-	if (faults_fire(FAULT_CALL, &(struct fault_event){ .call = name }, &rule))
+	if (faults_fire_for_call(name, &rule))
 		return refuse(rule.error, "fails as the fault \"%s\" asks", rule.text);
 	return 0;
 }

@@ -1,6 +1,7 @@
 #include "util/faults.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <string.h>
 
 #include "util/clock.h"
@@ -8,6 +9,7 @@
 #include "util/settings.h"
 
 _Atomic unsigned faults_kinds, faults_condition;
+uint64_t faults_port_up_at = NEVER;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct fault_rules active;
@@ -144,6 +146,22 @@ bool faults_fire(enum fault_kind kind, const struct fault_event *event, struct f
 		has_fired |= fires;
 	}
 	pthread_mutex_unlock(&lock);
+	return has_fired;
+}
+
+/* A signal handler that interrupted this could not tell, and would wait for our lock. */
+bool faults_fire_for_call(const char *call, struct fault_rule *fired)
+{
+	sigset_t all, callers;
+
+	if (!(faults_kinds & FAULT_BIT(FAULT_CALL)))
+		return false;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &callers);
+
+	bool has_fired = faults_fire(FAULT_CALL, &(struct fault_event){ .call = call }, fired);
+
+	pthread_sigmask(SIG_SETMASK, &callers, NULL);
 	return has_fired;
 }
 

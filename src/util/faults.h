@@ -33,6 +33,8 @@ enum {
 
 /* The FAULT_BIT of each kind that has a rule, and what the rules have done to the device. */
 extern _Atomic unsigned faults_kinds, faults_condition;
+/* When the port comes back, or NEVER. Under the engine's lock, but it outlives an engine too. */
+extern uint64_t faults_port_up_at;
 
 /* Takes the rules from the settings, the first time. */
 void faults_load(void);
@@ -44,5 +46,7 @@ void faults_report_to(struct fault_report *report);
 
 /* Shows the event to each rule of this kind. If any fires, copies the first and returns true. */
 bool faults_fire(enum fault_kind kind, const struct fault_event *event, struct fault_rule *fired);
+/* The same for FAULT_CALL, outside the engine's lock. */
+bool faults_fire_for_call(const char *call, struct fault_rule *fired);
 /* The same for a rule whose time has come. Otherwise it sets `*next` to the earliest, or NEVER. */
 bool faults_fire_due(uint64_t now, struct fault_rule *fired, uint64_t *next);

@@ -6,6 +6,7 @@ foreach(name mistakes explanations strict)
   target_sources(debug_${name} PRIVATE hearing.c)
 endforeach()
 
+add_test_program(outage fixture)
 foreach(name capture commands faults profiles status)
   add_script_test(${name})
 endforeach()

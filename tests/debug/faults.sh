@@ -165,6 +165,28 @@ a_running_program_takes_rules_and_outlives_a_short_outage() {
 }
 check a_running_program_takes_rules_and_outlives_a_short_outage
 
+an_id_that_two_programs_have_is_refused() {
+	local name
+	await status_has '.service == null'
+	for name in first second; do
+		unshare --pid --fork --kill-child --mount-proc \
+			unprivileged anyverbs run stdbuf -oL ibv_asyncwatch >/tmp/$name.log 2>&1 &
+		pids[$name]=$!
+		await printed $name 'async event FD'
+	done
+	refused fault anyverbs fault 1 fatal
+	expect fault 'several PID namespaces have the ID 1'
+	stop second KILL
+	stop first KILL
+}
+check an_id_that_two_programs_have_is_refused
+
+an_outage_outlasts_closing_the_device_and_ends_in_a_child() {
+	run reopening anyverbs run --fault port=down,for=3600s debug_outage reopen
+	run forking anyverbs run --fault port=down,for=200ms debug_outage inherit
+}
+check an_outage_outlasts_closing_the_device_and_ends_in_a_child
+
 a_rule_reaches_the_peers_that_an_srd_qp_already_has() {
 	start_pair --device efa ib_read_bw -c SRD -x 0 -F -N -s 8 -n 100000000
 	await sent_by_client 0
