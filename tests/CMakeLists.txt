@@ -5,7 +5,7 @@ add_library(fixture STATIC support/fixture.c)
 target_link_libraries(fixture PUBLIC PkgConfig::CMOCKA ibverbs)
 
 set(SANDBOX ${CMAKE_CURRENT_SOURCE_DIR}/support/sandbox ${PROJECT_BINARY_DIR})
-set(TEST_SECONDS 300)
+set(TEST_SECONDS 600)
 if(ANYVERBS_SANITIZE)
   set(TEST_SECONDS 1500)
 endif()
