@@ -10,11 +10,12 @@ from rows import KIB, size_name
 
 SENDS = ("send", "send-immediate")
 WRITES = ("write", "write-immediate")
-ATOMICS = ("fetch-add", "compare-swap")
+ATOMICS = ("fetch-add", "compare-swap", "atomic-write")
+LOCAL = ("bind-invalidate",)
 OPERATIONS = {
-    "RC": (*SENDS, *WRITES, "read", *ATOMICS),
-    "XRC": (*SENDS, *WRITES, "read", *ATOMICS),
-    "UC": (*SENDS, *WRITES),
+    "RC": (*SENDS, "send-invalidate", *WRITES, "read", *ATOMICS, *LOCAL),
+    "XRC": (*SENDS, *WRITES, "read", *ATOMICS, *LOCAL),
+    "UC": (*SENDS, *WRITES, *LOCAL),
     "UD": SENDS,
     "SRD": (*SENDS, *WRITES, "read"),
 }
@@ -32,7 +33,7 @@ class Stream:
     operation: str
 
     def sizes(self) -> list[int]:
-        if self.operation in ATOMICS:
+        if self.operation in ATOMICS + LOCAL:
             return [8]
         limit = LONGEST_SEND.get(self.type) if self.operation in SENDS else None
         return [size for size in SIZES if not limit or size <= limit]
