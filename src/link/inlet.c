@@ -11,6 +11,7 @@ enum {
 	/* A stream of bursts up to this size is limited by cache misses, not by copying. */
 	SMALL_BURST = 8192,
 	READ_AHEAD = 16,
+	BYTES_AHEAD = 768, /* of their payloads */
 	/*
 	 * Each look at a stream's progress stalls its producer, but a long run keeps a requester
 	 * with a full queue waiting. So the polls that pass between looks adapt to give runs of
@@ -69,6 +70,19 @@ static inline enum progress deliver_ack(struct rings *rings, struct inlet *inlet
 	return deliver(rings, inlet, &ack, NULL, dlid);
 }
 
+/* Keeps the cache misses for a run's payloads well ahead of their copying. */
+static inline void fetch_payloads(struct inlet *inlet)
+{
+	const struct ring_end *end = &inlet->end;
+	uint32_t from = end->position.bytes;
+	int32_t ready = (int32_t)(inlet->known_bytes - from);
+	int32_t at = (int32_t)(inlet->fetched_bytes - from);
+
+	for (at = at > 0 ? at : 0; at < ready && at < BYTES_AHEAD; at += CACHE_LINE)
+		__builtin_prefetch(end->ring->data + (from + at) % RING_BYTES);
+	inlet->fetched_bytes = from + at;
+}
+
 static inline enum progress take_burst(struct rings *rings, struct inlet *inlet,
 				       const struct slot *slot, unsigned contents)
 {
@@ -83,9 +97,12 @@ static inline enum progress take_burst(struct rings *rings, struct inlet *inlet,
 		inlet->is_waiting = true;
 		return FOUND_NOTHING;
 	}
-	if (burst.length > SLOT_INLINE_BYTES)
+	if (burst.length > SLOT_INLINE_BYTES) {
+		if (inlet->is_streaming)
+			fetch_payloads(inlet);
 		payload = inlet->end.ring->data +
 			  ring_place(&inlet->end.position.bytes, burst.length);
+	}
 	inlet->end.position.slots++;
 	if (contents & SLOT_ACK && !inlet->took_parked)
 		progress = deliver_ack(rings, inlet, &burst, dlid);
@@ -183,6 +200,7 @@ static inline int32_t fetch_run(struct inlet *inlet)
 	struct ring_end *end = &inlet->end;
 
 	inlet->known = atomic_load_explicit(&end->ring->produced, memory_order_relaxed);
+	inlet->known_bytes = atomic_load_explicit(&end->ring->produced_bytes, memory_order_relaxed);
 
 	int32_t ready = (int32_t)(inlet->known - end->position.slots);
 

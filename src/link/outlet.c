@@ -11,7 +11,8 @@ enum {
 	/* Owning a slot's line before it is needed keeps a stream from stalling at every fence. */
 	PREFETCH_SLOTS = 4,
 	PREFETCH_BYTES = 256,
-	PREFETCHED_PAYLOAD = 1536, /* for more, the hardware does as well */
+	/* For more, glibc uses the string instruction, which does not fetch lines that it fills. */
+	PREFETCHED_PAYLOAD = 2112,
 	/* Programs often poll each of their CQs before they reply. */
 	PARKED_POLLS = 3,
 };
@@ -231,6 +232,8 @@ static bool send_burst(struct path *path, const struct route *route, const struc
 	if (contents & SLOT_ACK)
 		leave_parking(rings);
 	end->position.bytes = bytes;
+	if (length > SLOT_INLINE_BYTES)
+		atomic_store_explicit(&end->ring->produced_bytes, bytes, memory_order_relaxed);
 	if (!is_plain_ack(burst))
 		path->ticket = end->position.slots;
 	rings->sent++;

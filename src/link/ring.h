@@ -79,6 +79,7 @@ struct ring {
 	alignas(RING_APART) _Atomic uint32_t producer_sleep; /* it waits for room */
 	uint64_t captured_to; /* the identity of the capture that has all its bursts, or 0 */
 	alignas(RING_APART) _Atomic uint32_t produced; /* slots */
+	_Atomic uint32_t produced_bytes;
 	alignas(RING_APART) struct parking parking;
 	alignas(4096) struct slot slots[RING_SLOTS];
 	char data[RING_BYTES];

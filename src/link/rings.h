@@ -58,8 +58,9 @@ struct outlet {
 
 struct inlet {
 	struct ring_end end;
-	uint32_t known; /* the slots before this have been produced */
-	uint32_t rest;  /* polls to skip */
+	uint32_t known;                      /* the slots before this have been produced */
+	uint32_t known_bytes, fetched_bytes; /* likewise, and have been asked into the cache */
+	uint32_t rest;                       /* polls to skip */
 	uint32_t extra_rest;
 	uint32_t idle_polls;
 	uint32_t sent_at_poll; /* rings->sent */

@@ -32,9 +32,9 @@ enum {
 
 static const struct part {
 	size_t offset, size;
-} shared_words[] = { PART(struct ring, consumed), PART(struct ring, consumer_sleep),
+} shared_words[] = { PART(struct ring, consumed),       PART(struct ring, consumer_sleep),
 		     PART(struct ring, producer_sleep), PART(struct ring, produced),
-		     PART(struct ring, parking) },
+		     PART(struct ring, produced_bytes), PART(struct ring, parking) },
   board_parts[] = { PART(struct board, block_size), PART(struct board, block_count),
 		    PART(struct board, blocks), PART(struct board, notes[PEER_QP % BOARD_NOTES]),
 		    PART(struct board, qps[0][0]) };
