@@ -464,7 +464,12 @@ void child_finish(struct process child)
 void child_kill(struct process child)
 {
 	kill(child.pid, SIGKILL);
-	reap(child);
+
+	int status = reap(child);
+
+	/* A crash prints nothing, and would show only as a later failure of the parent. */
+	if (WIFSIGNALED(status) && WTERMSIG(status) != SIGKILL)
+		print_error("a child had died already: %s\n", strsignal(WTERMSIG(status)));
 }
 
 void child_stop(struct process child)
@@ -478,7 +483,8 @@ void child_stop(struct process child)
 
 void tell(struct process other, const void *data, size_t length)
 {
-	assert_int_equal(send(other.socket, data, length, MSG_NOSIGNAL), length);
+	if (send(other.socket, data, length, MSG_NOSIGNAL) != (ssize_t)length)
+		fail_msg("cannot reach the other process: %s", strerror(errno));
 }
 
 void hear(struct process other, void *data, size_t length)
