@@ -94,10 +94,11 @@ def two_hosts() -> Iterator[Row]:
 
 
 def soft_roce() -> Iterator[Row]:
+    counts = {8: 50000, 64 * KIB: 1000, MIB: 200}
     tests = [(f"ib_{verb}_lat", 8, 1 / 3) for verb in ("send", "write", "read", "atomic")]
-    tests += [(test, size, 10) for size in (8, 64 * KIB) for test in BANDWIDTH_TESTS]
+    tests += [(test, size, 10) for size in counts for test in BANDWIDTH_TESTS]
     for test, size, target in tests:
-        count = 1000 if size > 8 else 2000 if "_lat" in test else 50000
+        count = 2000 if "_lat" in test else counts[size]
         ours = perftest(test, size, Guest(), count=count)
         theirs = perftest(test, size, Guest(), runner=(), count=count)
         yield Row(f"`{test}`, {size_name(size)}", ours, "Soft-RoCE", theirs, target)
